@@ -1,0 +1,3 @@
+from macbench.cli.main import main
+
+main()

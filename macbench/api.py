@@ -1,0 +1,158 @@
+"""Running and loading from Python. The command line goes through the same steps."""
+
+import contextlib
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, get_args
+
+import msgspec
+
+from macbench import config as configs
+from macbench import paths, store
+from macbench.errors import InputError, RunError
+from macbench.progress import Progress
+from macbench.report import archive
+from macbench.spec import Finding, Kind
+from macbench.summary import Summary
+from macbench.text import scrub
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from macbench.analysis.run import Analysis
+    from macbench.runner.execution import Outcome
+
+
+class Run:
+    """A stored run, analysed from its raw logs. Get one from `run` or `load`."""
+
+    def __init__(self, analysis: "Analysis") -> None:
+        self._analysis = analysis
+
+    def __repr__(self) -> str:
+        return f"<macbench.Run {self.path.name}>"
+
+    @property
+    def path(self) -> Path:
+        return Path(self._analysis.summary.run_dir)
+
+    @property
+    def summary(self) -> dict[str, Any]:
+        """What summary.json holds."""
+        return dict(json.loads(msgspec.json.encode(self._analysis.summary)))
+
+    def points(self) -> "pd.DataFrame":
+        """One row for each point, with the columns of the CSV report."""
+        return self._frame("point_rows")
+
+    def requests(self) -> "pd.DataFrame":
+        """One row for each measured request. `point` is its row in `points()`."""
+        return self._frame("request_rows")
+
+    def telemetry(self) -> "pd.DataFrame":
+        """One row for each power window and each memory reading."""
+        return self._frame("telemetry_rows")
+
+    def _frame(self, name: str) -> "pd.DataFrame":
+        import pandas as pd
+
+        from macbench.report import tables
+
+        return pd.DataFrame(list(getattr(tables, name)(self._analysis)))
+
+
+def run(
+    model: str | Path | list[str] | None = None,
+    *,
+    kind: Kind = "run",
+    preset: str | None = None,
+    config: str | Path | None = None,
+    out: str | Path | None = None,
+    resume: str | Path | None = None,
+    **options: Any,
+) -> Run:
+    """Measure, as the command named by `kind` would. `options` are its flags, with underscores for dashes."""
+    if kind not in get_args(Kind):
+        raise InputError(f"There is no kind {kind}. Choose from {', '.join(get_args(Kind))}.")
+    outcome, analysis = measure(kind, options | {"model": model}, preset, config, out, resume, Progress())
+    if outcome.interrupted:
+        raise KeyboardInterrupt
+    if outcome.error:
+        raise outcome.error
+    return Run(analysis)
+
+
+def load(run: str | Path = "latest") -> Run:
+    """Open a run folder or an archive."""
+    with opened(run) as analysis:
+        return Run(analysis)
+
+
+def schema(name: Literal["config", "summary"]) -> dict[str, Any]:
+    """The JSON Schema of a config file or of summary.json."""
+    if name not in ("config", "summary"):
+        raise InputError(f"There is no schema {name}. Choose config or summary.")
+    draft = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
+    return configs.schema() if name == "config" else draft | msgspec.json.schema(Summary)
+
+
+@contextlib.contextmanager
+def opened(name: str | Path, out: str | Path | None = None) -> Iterator["Analysis"]:
+    """An archive is unpacked for as long as the block runs."""
+    from macbench.analysis.run import analyse
+
+    path = store.locate(name, out)
+    with archive.unpacked(path) if path.is_file() else contextlib.nullcontext(path) as folder:
+        analysis = analyse(folder)
+        analysis.summary.run_dir = str(path)
+        yield analysis
+
+
+def measure(
+    kind: Kind,
+    options: dict[str, Any],
+    preset: str | None,
+    config: str | Path | None,
+    out: str | Path | None,
+    resume: str | Path | None,
+    progress: Progress,
+) -> tuple["Outcome", "Analysis"]:
+    from macbench.runner import execution, planning
+    from macbench.telemetry.machine import identify
+
+    flags, machine = configs.check_flags(options), identify()
+    if resume:
+        if preset or config or flags.keys() - {"url", "header", "extra_body"}:
+            raise InputError(
+                "A resumed run keeps its own plan. Give --resume alone, or with the same --url and --header."
+            )
+        place = store.locate(resume, out)
+        plan, private = store.read_record(place).plan, planning.Private.of(flags)
+    else:
+        place = paths.results_dir(out)
+        plan, private = planning.make(kind, flags, preset, Path(config).expanduser() if config else None, machine)
+    outcome = execution.execute(plan, private, machine, place, progress, resume=bool(resume))
+    with opened(outcome.folder) as analysis:
+        try:
+            save_summary(analysis)
+            save_page([analysis], outcome.folder / "report.html")
+        except RunError as error:
+            progress.warn(
+                Finding("not_saved", "The summary and the report were not saved; `macbench report` rebuilds them.")
+            )
+            outcome.error = outcome.error or error
+    return outcome, analysis
+
+
+def save_summary(analysis: "Analysis") -> None:
+    summary = analysis.summary
+    store.write_json(
+        analysis.stored.path / "summary.json", msgspec.structs.replace(summary, run_dir=scrub(summary.run_dir))
+    )
+
+
+def save_page(analyses: list["Analysis"], path: Path) -> None:
+    from macbench.report import page
+
+    store.write_bytes(path, page.render(analyses).encode())

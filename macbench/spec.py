@@ -1,0 +1,144 @@
+"""The resolved plan: what will be measured, on what, and how often."""
+
+from typing import Any, Literal
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+Kind = Literal["run", "compare", "soak", "sweep"]
+Scenario = Literal["single", "batch", "server"]
+IN_PROCESS = ("mlx", "llama.cpp")
+URL_BACKEND = "http"
+# Distinct prompt bodies in a trial, and so the size of one pass in the steady-state search.
+PASS_SIZE = 64
+# Sequences that an engine runs at once under open-loop arrivals, unless --slots says otherwise.
+OPEN_LOOP_SLOTS = 16
+# The size of each type of KV cache against a 16-bit one.
+KV_SHARE = {"f16": 1.0, "q8_0": 8.5 / 16, "q4_0": 4.5 / 16}
+
+
+class Finding(Struct, frozen=True):
+    """Something a reader of the figures must know, with its remedy. `invalid` means that a figure is false."""
+
+    code: str
+    message: str
+    level: Literal["note", "warning", "invalid"] = "warning"
+
+
+class Point(Struct, frozen=True, kw_only=True):
+    """One workload: a prompt source, an arrival policy and a stop rule."""
+
+    scenario: Scenario = "single"
+    prompt_tokens: int | None = None
+    output_tokens: int | None = None
+    concurrency: int | None = 1
+    rate: float | None = None
+    cache_hit: float = 0.0
+    text: str = "story"
+    turns: int | None = None
+    dataset: str | None = None
+    task: str | None = None
+    requests: int | None = None
+    duration_s: float | None = None
+
+    @property
+    def is_ruler(self) -> bool:
+        return (self.task or "").partition(":")[0] == "ruler"
+
+    @property
+    def load(self) -> float:
+        return self.rate or self.concurrency or 1
+
+    @property
+    def work(self) -> "Point":
+        """The point without its stop rule. Two points with the same work can be compared."""
+        return replace(self, requests=None, duration_s=None)
+
+    @property
+    def shape(self) -> "Point":
+        """The same for every point of one curve."""
+        return replace(self.work, concurrency=None, rate=1.0 if self.rate else None)
+
+    def describe(self) -> str:
+        if self.rate:
+            load = f"server {self.rate:g}/s"
+        else:
+            load = "single" if self.scenario == "single" else f"{self.scenario} ×{self.concurrency}"
+        source = (self.task or self.dataset or "").rsplit("/", 1)[-1]
+        sizes = f"{self.prompt_tokens or ''}" if source else f"{self.prompt_tokens}→{self.output_tokens}"
+        extras = [
+            "" if self.text == "story" else self.text,
+            f"hit {self.cache_hit:g}" if self.cache_hit else "",
+            f"{self.turns} turns" if self.turns else "",
+        ]
+        return " ".join(filter(None, [load, source, sizes, *extras]))
+
+
+class Engine(Struct, kw_only=True):
+    """Settings as asked for. What the engine made of them is recorded with each trial."""
+
+    threads: int | None = None
+    kv_type: str = "f16"
+    prefill_step: int = 2048
+    slots: int | None = None
+    context: int | None = None
+    temperature: float = 0.0
+    top_p: float = 1.0
+    draft_model: str | None = None
+    draft_tokens: int = 3
+    tokenizer: str | None = None
+    trust_remote_code: bool = False
+    endpoint: str = "chat"
+    extra_body: dict[str, Any] = {}
+
+    def slots_for(self, point: Point) -> int:
+        wanted = point.concurrency or self.slots or OPEN_LOOP_SLOTS
+        return min(wanted, self.slots or wanted)
+
+
+class Target(Struct, kw_only=True):
+    """One system under test."""
+
+    label: str
+    backend: str
+    model: str | None
+    quant: str | None = None
+    url: str | None = None
+    engine: Engine
+    points: list[Point]
+
+
+class Seeds(Struct, frozen=True):
+    arrivals: int
+    prompts: int
+    sampling: int
+
+
+MLPERF_SEED_SET_A = Seeds(10487924139932647040, 586478644936801402, 9315206023656308754)
+
+
+class Plan(Struct, kw_only=True):
+    name: str
+    kind: Kind
+    targets: list[Target]
+    seeds: Seeds
+    salt: int  # new for each run, so that no prompt repeats an earlier run's opening
+    command: str = ""
+    trials: int = 3
+    warmup: int = 1
+    timeout: float = 600.0
+    power: str = "auto"
+    cooldown: float = 120.0
+    slo: dict[str, float] = {}
+    search: bool = False
+    walk: bool = False
+    weights: str | None = None
+    margin: float = 0.02
+    quality_tokens: int = 256
+    recovery: bool = False
+    recovery_limit: float = 600.0
+    price_per_kwh: float | None = None
+    ambient: float | None = None
+    keep_text: bool = False
+    suite: str | None = None
+    findings: list[Finding] = []
