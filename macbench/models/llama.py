@@ -1,0 +1,102 @@
+"""Access to llama.cpp's C library, shared by the backend, the tokenizer and the quantizer."""
+
+import ctypes
+import functools
+import importlib.util
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+from typing import Any
+
+from macbench.errors import InputError, RunError
+
+REQUIREMENT = "llama-cpp-python[server]>=0.3.38,<0.4"
+_ERROR_LEVEL = 4
+log: list[str] = []
+_errors: list[str] = []
+
+
+def installed() -> bool:
+    return importlib.util.find_spec("llama_cpp") is not None
+
+
+def require() -> None:
+    # The launcher in scripts/ names its build step here, so that the engine is compiled when first needed.
+    if not installed() and (builder := os.environ.get("MACBENCH_BUILD_LLAMA")):
+        subprocess.run([builder], stdout=sys.stderr, check=False)
+        importlib.invalidate_caches()
+    if not installed():
+        raise InputError(f"llama.cpp is not installed. {install_hint()}")
+
+
+def install_hint() -> str:
+    if os.environ.get("MACBENCH_BUILD_LLAMA"):
+        return "It is compiled when first needed, which takes a C++ compiler and a few minutes."
+    if importlib.util.find_spec("pip") or not shutil.which("uv"):
+        command = [sys.executable, "-m", "pip", "install", REQUIREMENT]
+    else:
+        command = ["uv", "pip", "install", "--python", sys.executable, REQUIREMENT]
+    return f"Add it (it compiles for a few minutes): {shlex.join(command)}"
+
+
+@functools.cache
+def library() -> Any:
+    require()
+    import llama_cpp
+
+    def keep(level: int, text: bytes, _: Any) -> None:
+        if len(log) < 5000:
+            log.append(text.decode(errors="replace"))
+        if level == _ERROR_LEVEL:
+            _errors.append(text.decode(errors="replace").strip())
+
+    # The attribute keeps the callback alive for as long as C may call it.
+    library.callback = llama_cpp.llama_log_callback(keep)  # type: ignore[attr-defined]
+    llama_cpp.llama_log_set(library.callback, ctypes.c_void_p(0))  # type: ignore[attr-defined]
+    return llama_cpp
+
+
+def failure(what: str, remedy: str) -> RunError:
+    cause = _errors[0] if _errors else "it gave no reason"
+    _errors.clear()
+    return RunError(f"llama.cpp could not {what} ({cause}). {remedy}")
+
+
+def configured(struct: Any, **fields: Any) -> Any:
+    """ctypes takes a field that does not exist without complaint, and the structs change between releases."""
+    for name, value in fields.items():
+        if not hasattr(type(struct), name):
+            raise RunError(f"This llama-cpp-python has no setting {name}. Install {REQUIREMENT}.")
+        setattr(struct, name, value)
+    return struct
+
+
+def load_model(path: Path, **fields: Any) -> Any:
+    llama = library()
+    llama.llama_backend_init()
+    model = llama.llama_model_load_from_file(
+        os.fsencode(path), configured(llama.llama_model_default_params(), **fields)
+    )
+    if not model:
+        raise failure(f"load {path.name}", "Check the file, or upgrade llama-cpp-python for a new architecture.")
+    return model
+
+
+def quantize(source: Path, output: Path, quant: str) -> None:
+    llama = library()
+    file_type = getattr(llama, "LLAMA_FTYPE_ALL_F32" if quant == "F32" else f"LLAMA_FTYPE_MOSTLY_{quant}")
+    parameters = configured(llama.llama_model_quantize_default_params(), ftype=file_type)
+    if llama.llama_model_quantize(os.fsencode(source), os.fsencode(output), ctypes.byref(parameters)):
+        raise failure(f"make a {quant} build", "Start from an unquantized model, with room on the disk.")
+
+
+def commit() -> str:
+    for path in (Path(library().__file__).parent / "lib").glob("libggml-base.*"):
+        function = getattr(ctypes.CDLL(str(path)), "ggml_commit", None)
+        if function:
+            function.restype = ctypes.c_char_p
+            return str(function().decode())
+    return "unknown"

@@ -1,0 +1,60 @@
+"""The spelling of MODEL and of quantizations."""
+
+import os
+import re
+
+from macbench.errors import InputError
+
+GGUF_TYPES = [
+    "F32",
+    "F16",
+    "Q8_0",
+    "Q6_K",
+    "Q5_K_M",
+    "Q5_K_S",
+    "Q5_1",
+    "Q5_0",
+    "Q4_K_M",
+    "Q4_K_S",
+    "Q4_1",
+    "Q4_0",
+    "Q3_K_L",
+    "Q3_K_M",
+    "Q3_K_S",
+    "Q2_K",
+]
+# MLX's affine format holds these three without loss.
+SHARED_TYPES = ("Q8_0", "Q4_0", "Q4_1")
+_GGUF_FOR_BITS = {2: "Q2_K", 3: "Q3_K_M", 4: "Q4_K_M", 5: "Q5_K_M", 6: "Q6_K", 8: "Q8_0"}
+
+
+def split_quant(name: str) -> tuple[str, str | None]:
+    base, colon, quant = name.rpartition(":")
+    return (base, quant) if colon and "/" not in quant and not os.path.exists(name) else (name, None)
+
+
+def is_gguf(name: str) -> bool:
+    path = os.path.expanduser(split_quant(name)[0])
+    if os.path.isdir(path):
+        return not os.path.exists(os.path.join(path, "config.json"))
+    return "gguf" in path.rsplit("/", 1)[-1].lower()
+
+
+def short(name: str) -> str:
+    """The last part of a name; of a Hugging Face cache path, the repository's."""
+    cached = re.search(r"models--[^/]+?--([^/]+)/snapshots/[^/]+/?$", name)
+    return cached[1] if cached else name.rstrip("/").rsplit("/", 1)[-1]
+
+
+def quant_for(quant: str, file_format: str) -> str:
+    """A quantization as the engine for this format spells it: a GGUF type, or `4bit` and the like for MLX."""
+    name = quant.upper().replace("FP", "F")
+    if (match := re.fullmatch(r"(?:Q|INT)?(\d)(?:-?BITS?)?", name)) and int(match[1]) in _GGUF_FOR_BITS:
+        return _GGUF_FOR_BITS[int(match[1])] if file_format == "gguf" else f"{match[1]}bit"
+    if name in ("NONE", "BF16", "16", "16BIT"):
+        return "F16" if file_format == "gguf" else "none"
+    if name in (GGUF_TYPES if file_format == "gguf" else (*SHARED_TYPES, "F16")):
+        return name
+    known = GGUF_TYPES if file_format == "gguf" else SHARED_TYPES
+    engine = "llama.cpp" if file_format == "gguf" else "MLX"
+    raise InputError(f"{quant} is not a quantization made for {engine}. Use 2bit to 8bit, none, {', '.join(known)}.")
