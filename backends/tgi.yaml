@@ -1,0 +1,12 @@
+description: Hugging Face Text Generation Inference
+install: Install TGI and put text-generation-launcher on the PATH, or use --url.
+weights: safetensors
+launch:
+  command: [text-generation-launcher, --model-id, "{model}", --hostname, "{host}", --port, "{port}",
+            --max-total-tokens, "{context}", --max-concurrent-requests, "{connections}", --usage-stats, "off"]
+  ready: /health
+model: tgi
+sign: {path: /info, pattern: '"router": ?"text-generation-router"'}
+read:
+  version: /info version
+  context: /info max_total_tokens

@@ -1,0 +1,1 @@
+"""Engines and servers behind one interface, `macbench.requests.Backend`."""

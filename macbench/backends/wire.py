@@ -1,0 +1,196 @@
+"""HTTP/1.1 connections on uvloop, parsed by httptools.
+
+A full client writes from a task of its own, after every other ready task, and that wait would be counted as the
+server's. Here a request is written in the call that submits it, and each read is stamped before it is parsed.
+"""
+
+import asyncio
+import base64
+import contextlib
+import ipaddress
+import ssl
+import urllib.request
+from functools import cached_property
+from time import monotonic_ns
+from typing import Any, Protocol, cast
+from urllib.parse import unquote, urlsplit
+
+import httptools
+
+_MAX_HEAD_BYTES = 2**20
+
+
+def is_loopback(url: str) -> bool:
+    host = urlsplit(url).hostname or ""
+    try:
+        address = ipaddress.ip_address(host)
+    except ValueError:
+        return host == "localhost" or host.endswith(".localhost")
+    return address.is_loopback or address.is_unspecified
+
+
+class Listener(Protocol):
+    def on_body(self, data: bytes, now: int) -> None: ...
+
+    def on_read(self, connection: "Connection", now: int) -> None:
+        """Called after each read has been parsed, and when the connection is lost."""
+
+
+class Connection(asyncio.Protocol):
+    def __init__(self) -> None:
+        self.closed = False
+        self.idle_since_ns = monotonic_ns()
+        self.dropped_after_reply = False
+        self._listener: Listener | None = None
+        self._reset()
+
+    def _reset(self) -> None:
+        self.status = 0
+        self.headers: dict[bytes, bytes] = {}
+        self.complete = self.keep_alive = False
+        self.broken: str | None = None
+        self._head_bytes = 0
+        self._parser = httptools.HttpResponseParser(self)
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self.transport = cast(asyncio.Transport, transport)
+
+    def send(self, message: bytes, listener: Listener) -> None:
+        if self.status:
+            self._reset()
+        self._listener = listener
+        self.transport.write(message)
+
+    def hand_over(self, listener: Listener) -> None:
+        self._listener = listener
+
+    def detach(self) -> None:
+        self._listener, self.idle_since_ns = None, monotonic_ns()
+
+    def abort(self) -> None:
+        self._listener, self.closed = None, True
+        self.transport.abort()
+
+    def data_received(self, data: bytes) -> None:
+        self._now = monotonic_ns()
+        try:
+            self._parser.feed_data(data)
+        except (httptools.HttpParserError, httptools.HttpParserUpgrade):
+            self.broken = "the reply is not valid HTTP"
+        if not self.status:
+            self._head_bytes += len(data)
+            if self._head_bytes > _MAX_HEAD_BYTES:
+                self.broken = "the reply's headers are over the limit of 1 MiB"
+        if self._listener:
+            self._listener.on_read(self, self._now)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        now = monotonic_ns()
+        self.dropped_after_reply = (
+            not self.closed and self.keep_alive and self.complete and now - self.idle_since_ns < 5e8
+        )
+        self.closed = True
+        if self._listener:
+            # Without a length or chunks, closing is how a reply ends.
+            framed = b"content-length" in self.headers or b"transfer-encoding" in self.headers
+            self.complete = bool(self.status) and not framed
+            self.broken = None if self.complete else "the connection closed before the reply ended"
+            self._listener.on_read(self, now)
+
+    def on_header(self, name: bytes, value: bytes) -> None:
+        self.headers[name.lower()] = value
+
+    def on_headers_complete(self) -> None:
+        status = self._parser.get_status_code()
+        self.status, self.keep_alive = status if status >= 200 else 0, self._parser.should_keep_alive()
+
+    def on_body(self, body: bytes) -> None:
+        if self._listener:
+            self._listener.on_body(body, self._now)
+
+    def on_message_complete(self) -> None:
+        self.complete = bool(self.status)
+
+
+class Origin:
+    """Where requests go: directly for loopback, otherwise through the proxy that the environment names."""
+
+    def __init__(self, url: str, headers: dict[str, str]) -> None:
+        self._url = urlsplit(url)
+        self._host = self._url.hostname or ""
+        self._port = self._url.port or (443 if self._url.scheme == "https" else 80)
+        proxy = None if is_loopback(url) else urllib.request.getproxies().get(self._url.scheme)
+        if proxy and urllib.request.proxy_bypass(self._host):
+            proxy = None
+        self._proxy = urlsplit(proxy if "://" in proxy else f"http://{proxy}") if proxy else None
+        self._proxy_login = ""
+        if self._proxy and self._proxy.username:
+            login = unquote(f"{self._proxy.username}:{self._proxy.password or ''}")
+            self._proxy_login = f"Proxy-Authorization: Basic {base64.b64encode(login.encode()).decode()}\r\n"
+        own = {"Host": self._url.netloc, "Content-Type": "application/json", "Accept": "*/*", "User-Agent": "macbench"}
+        merged = {name.title(): value for name, value in (own | {"Accept-Encoding": "identity"} | headers).items()}
+        self._headers = "".join(f"{name}: {value}\r\n" for name, value in merged.items())
+
+    @cached_property
+    def _tls(self) -> ssl.SSLContext | None:
+        import truststore  # the system's certificates: python.org's Python for macOS ships with none
+
+        return truststore.SSLContext(ssl.PROTOCOL_TLS_CLIENT) if self._url.scheme == "https" else None
+
+    def message(self, path: str, body: bytes | None = None) -> bytes:
+        """`path` is below the API's base, or from the server's root if it starts with a slash."""
+        target = path if path.startswith("/") else f"{self._url.path}/{path}"
+        target += f"?{self._url.query}" if self._url.query else ""
+        headers = self._headers + (f"Content-Length: {len(body)}\r\n" if body is not None else "")
+        if self._proxy and self._url.scheme == "http":
+            target, headers = f"http://{self._url.netloc}{target}", headers + self._proxy_login
+        return f"{'GET' if body is None else 'POST'} {target} HTTP/1.1\r\n{headers}\r\n".encode() + (body or b"")
+
+    async def connect(self) -> Connection:
+        loop = asyncio.get_running_loop()
+        tls = self._tls if self._url.scheme == "https" else None
+        if not self._proxy:
+            return (await loop.create_connection(Connection, self._host, self._port, ssl=tls))[1]
+        _, connection = await loop.create_connection(Connection, self._proxy.hostname or "", self._proxy.port or 80)
+        if not tls:
+            return connection
+        address, tunnel = f"{self._host}:{self._port}", Whole(head_only=True)
+        connection.send(f"CONNECT {address} HTTP/1.1\r\nHost: {address}\r\n{self._proxy_login}\r\n".encode(), tunnel)
+        await tunnel.ended.wait()
+        if connection.status != 200:
+            connection.abort()
+            raise ConnectionError(f"the proxy answered {connection.status}")
+        secure = Connection()
+        transport: Any = await loop.start_tls(connection.transport, secure, tls, server_hostname=self._host)
+        secure.connection_made(transport)
+        return secure
+
+    async def call(self, path: str, body: bytes | None, timeout_s: float) -> tuple[int, dict[bytes, bytes], bytes]:
+        """One request off the clock. Raises OSError, or TimeoutError."""
+        async with asyncio.timeout(timeout_s):
+            connection, whole = await self.connect(), Whole()
+            try:
+                connection.send(self.message(path, body), whole)
+                await whole.ended.wait()
+            finally:
+                with contextlib.suppress(RuntimeError):
+                    connection.abort()
+        if connection.broken:
+            raise ConnectionError(connection.broken)
+        return connection.status, connection.headers, bytes(whole.body)
+
+
+class Whole:
+    """Collects a small reply."""
+
+    def __init__(self, head_only: bool = False) -> None:
+        self.body, self.ended, self._head_only = bytearray(), asyncio.Event(), head_only
+
+    def on_body(self, data: bytes, now: int) -> None:
+        self.body += data
+
+    def on_read(self, connection: Connection, now: int) -> None:
+        if len(self.body) > 16 * 2**20:
+            connection.broken = "the reply is over the limit of 16 MiB"
+        if connection.complete or connection.broken or (self._head_only and connection.status):
+            self.ended.set()
