@@ -1,0 +1,61 @@
+"""When the next request is due."""
+
+from random import Random
+from typing import Protocol
+
+from macbench.spec import Point
+
+
+class Arrivals(Protocol):
+    def due_ns(self, now: int, in_flight: int) -> int | None:
+        """None while the next request waits for another to end."""
+
+    def sent(self) -> None: ...
+
+
+class Users:
+    """Closed loop: each user sends again as soon as the answer is in."""
+
+    def __init__(self, users: int) -> None:
+        self._users = users
+
+    def due_ns(self, now: int, in_flight: int) -> int | None:
+        return now if in_flight < self._users else None
+
+    def sent(self) -> None:
+        pass
+
+
+class Batches:
+    """A whole batch at once, and the next when the last of it has ended."""
+
+    def __init__(self, size: int) -> None:
+        self._size, self._sent = size, 0
+
+    def due_ns(self, now: int, in_flight: int) -> int | None:
+        return now if self._sent % self._size or not in_flight else None
+
+    def sent(self) -> None:
+        self._sent += 1
+
+
+class Poisson:
+    """Open loop: the schedule is fixed by the seed, however the backend keeps up."""
+
+    def __init__(self, rate: float, random: Random) -> None:
+        self._rate, self._random = rate, random
+        self._next: int | None = None
+
+    def due_ns(self, now: int, in_flight: int) -> int | None:
+        if self._next is None:
+            self._next = now
+        return self._next
+
+    def sent(self) -> None:
+        self._next = (self._next or 0) + round(self._random.expovariate(self._rate) * 1e9)
+
+
+def for_point(point: Point, random: Random) -> Arrivals:
+    if point.rate:
+        return Poisson(point.rate, random)
+    return (Batches if point.scenario == "batch" else Users)(point.concurrency or 1)
