@@ -1,0 +1,1 @@
+"""Power, heat, memory and the machine's identity."""

@@ -1,0 +1,123 @@
+"""Everything that watches the machine during a run, behind one object."""
+
+import contextlib
+import os
+import threading
+import time
+from collections.abc import Callable
+from typing import NamedTuple
+
+from macbench.children import Child
+from macbench.errors import RunError
+from macbench.records import RAILS, Conditions, Power, Telemetry, heat_rank
+from macbench.telemetry import darwin, machine, power, processes
+
+_READ_EVERY_S = 1.0
+_COOL_WITHIN_C = 5.0
+
+
+class Heat(NamedTuple):
+    thermal: str | None
+    temperature_c: float | None
+
+    def above(self, start: "Heat") -> str | None:
+        """Why the machine is not yet back at its starting state."""
+        if self.thermal and start.thermal and heat_rank(self.thermal) > heat_rank(start.thermal):
+            return f"thermal pressure is {self.thermal}, was {start.thermal}"
+        if self.temperature_c and start.temperature_c and self.temperature_c > start.temperature_c + _COOL_WITHIN_C:
+            return f"the chip is at {self.temperature_c:.0f} °C, was {start.temperature_c:.0f} °C"
+        return None
+
+
+class Monitor:
+    def __init__(self) -> None:
+        self.sources = power.Sources()
+        self.failure: RunError | None = None
+        self._sink: Callable[[Telemetry], None] | None = None
+        self._watcher = processes.Watcher()
+        self._lock, self._stopped = threading.RLock(), threading.Event()
+        self._awake: Child | None = None
+        self._baseline_bytes: int | None = None
+
+    def start(self, wanted: str) -> None:
+        if darwin.is_mac():
+            with contextlib.suppress(OSError):  # a sleep would still be caught by the clocks
+                self._awake = Child([darwin.path("/usr/bin/caffeinate"), "-i", "-s", "-w", str(os.getpid())])
+        power.choose(wanted, self._store, self.sources)
+        threading.Thread(target=self._keep_reading, name="readings", daemon=True).start()
+
+    def _store(self, record: Telemetry) -> None:
+        try:
+            if sink := self._sink:
+                sink(record)
+        except RunError as error:
+            self.failure = error  # raised by the main thread
+
+    def _keep_reading(self) -> None:
+        while not self._stopped.wait(_READ_EVERY_S):
+            with self._lock:
+                if self._sink:
+                    self._store(self._watcher.read())
+
+    def record_to(self, sink: Callable[[Telemetry], None] | None) -> None:
+        with self._lock:
+            self._sink = sink
+
+    def before_load(self) -> None:
+        self._baseline_bytes = processes.system_used_bytes()
+
+    def watch(self, engine_pid: int | None, loaded_by_us: bool = True) -> None:
+        with self._lock:
+            self._watcher.watch(engine_pid)
+        self._baseline_bytes = self._baseline_bytes if loaded_by_us else None
+
+    def read_now(self) -> None:
+        with self._lock:
+            self._store(self._watcher.read(thorough=True))
+
+    def note_conditions(self, local: bool) -> None:
+        source = self.sources.energy.name if self.sources.energy and local else None
+        supply = machine.supply()._asdict()
+        runs = processes.other_runs()
+        self._store(
+            Conditions(
+                t_ns=time.monotonic_ns(),
+                power_source=source,
+                baseline_used_bytes=self._baseline_bytes,
+                other_runs=runs,
+                local=local,
+                **supply,
+            )
+        )
+
+    def await_cover(self, t_ns: int) -> None:
+        if self.sources.energy:
+            self.sources.energy.await_cover(t_ns)
+
+    def _fresh(self) -> list[Power]:
+        latest = [source.recent[-1] for source in self.sources.running if source.recent]
+        return [sample for sample in latest if time.monotonic_ns() - sample.t_ns < 2e9]
+
+    def heat(self) -> Heat:
+        fresh = self._fresh()
+        levels = [name for name in (darwin.thermal_pressure(), *(sample.thermal for sample in fresh)) if name]
+        temperatures = [sample.temperature_c for sample in fresh if sample.temperature_c]
+        return Heat(max(levels, key=heat_rank, default=None), max(temperatures, default=None))
+
+    def gauges(self) -> dict[str, float]:
+        """The latest of each figure that the live display shows."""
+        found: dict[str, float] = {}
+        for sample in reversed(self._fresh()):
+            values = {"GPU MHz": sample.gpu_mhz, "°C": sample.temperature_c, "fan rpm": sample.fan_rpm}
+            if self.sources.energy and sample.source == self.sources.energy.name:
+                values = {
+                    "W": sum(sample.joules.get(rail, 0) for rail in RAILS) * 1e9 / max(sample.elapsed_ns, 1)
+                } | values
+            found |= {name: value for name, value in values.items() if value is not None}
+        return found
+
+    def stop(self) -> None:
+        self._stopped.set()
+        self.sources.stop()
+        if self._awake:
+            self._awake.stop()
