@@ -1,0 +1,1 @@
+"""From raw logs to every reported number. Nothing here measures, prints or writes."""

@@ -1,0 +1,48 @@
+"""Points that differ only in load: their knee, and the highest load that holds an SLO."""
+
+from itertools import takewhile
+
+from macbench.spec import Plan, Point
+from macbench.summary import Capacity, Curve, PointSummary
+
+
+def curves(plan: Plan, points: list[PointSummary]) -> list[Curve]:
+    groups: dict[tuple[str, Point], list[int]] = {}
+    for index, point in enumerate(points):
+        if point.scenario != "single":
+            groups.setdefault((point.label, point.params.shape), []).append(index)
+    found = []
+    for (label, _), indexes in groups.items():
+        if len(indexes) > 1 or plan.kind == "sweep" or plan.slo:
+            indexes.sort(key=lambda index: points[index].params.load)
+            rising = [points[index] for index in indexes]
+            found.append(Curve(label=label, points=indexes, knee=_knee(rising), capacity=_capacity(plan, rising)))
+    return found
+
+
+def _knee(rising: list[PointSummary]) -> float | None:
+    """Where throughput over latency peaks. Past it, more load buys more waiting than work."""
+    powers = {
+        p.params.load: p.output_tps.value / p.latency_ms.mean
+        for p in rising
+        if p.valid and p.output_tps and p.latency_ms
+    }
+    best = max(powers, key=powers.__getitem__, default=None)
+    return best if best and best < max(powers) else None
+
+
+def _capacity(plan: Plan, rising: list[PointSummary]) -> Capacity | None:
+    # A load that was interrupted has neither held nor failed.
+    rising = [point for point in rising if not any(finding.code == "partial" for finding in point.findings)]
+    if not plan.slo or not rising:
+        return None
+    held = list(takewhile(lambda point: point.slo_met, rising))
+    best, open_loop = held[-1] if held else None, bool(rising[0].params.rate)
+    return Capacity(
+        concurrency=None if open_loop else best.params.concurrency if best else 0,
+        rate=None if not open_loop else best.params.rate if best else 0.0,
+        slo_ms=plan.slo,
+        output_tps=best.output_tps.value if best and best.output_tps else None,
+        goodput_rps=best.goodput_rps if best else None,
+        exceeded=len(held) < len(rising),
+    )

@@ -1,0 +1,248 @@
+"""The one function from a run folder to its summary."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import takewhile
+from pathlib import Path
+from statistics import fmean, median
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from macbench import stats, store, units
+from macbench.analysis import answers, compare, conditions, curves, energy, points, soak
+from macbench.analysis.trials import Measured
+from macbench.errors import InputError
+from macbench.records import FORMAT, Loaded, Prepared, Routing
+from macbench.spec import IN_PROCESS, Finding, Plan, Point
+from macbench.store import StoredRun
+from macbench.summary import Coverage, Experts, PointSummary, Skipped, Summary, TargetSummary
+
+# Llama 2 7B's score at 4k, which RULER takes as the bar for a length to count.
+_EFFECTIVE_SCORE = 0.856
+
+
+@dataclass
+class Analysis:
+    stored: StoredRun
+    summary: Summary
+    trials: list[list[Measured]]  # for each of the summary's points
+
+
+def analyse(folder: Path) -> Analysis:
+    stored = store.read(folder)
+    try:
+        with np.errstate(all="ignore"):
+            return _analyse(stored)
+    except (ArithmeticError, ValueError, LookupError) as error:
+        # Every line had the right form, or it would have been skipped; so the values contradict each other.
+        raise InputError(f"The logs of {folder.name} are damaged ({error}). Restore them from a copy.") from error
+
+
+def _analyse(stored: StoredRun) -> Analysis:
+    record, plan = stored.record, stored.record.plan
+    everything = [Measured(trial) for trial in stored.trials]
+    baselines = {measured.trial.record.visit: idle for measured in everything if (idle := energy.idle(measured))}
+    groups: dict[tuple[int, Point], list[Measured]] = {}
+    for measured in sorted(everything, key=lambda measured: measured.trial.record.round):
+        groups.setdefault(measured.trial.key[:2], []).append(measured)
+    skipped, measured_groups = [], []
+    for (index, point), trials in sorted(groups.items(), key=lambda item: _place(plan, *item[0])):
+        if trials[0].trial.ended.status == "skipped":
+            skipped.append(Skipped(plan.targets[index].label, point, trials[0].trial.ended.reason or ""))
+        # A trial that was stopped before its first answer adds nothing, and takes nothing from the others.
+        elif trials := [m for m in trials if m.trial.ended.status != "interrupted" or m.completed or m.failed]:
+            measured_groups.append(trials)
+    summaries = [points.summarize(plan, record.machine, trials, baselines) for trials in measured_groups]
+    targets = [_target(index, stored, everything, summaries) for index in range(len(plan.targets))]
+    complete = _is_complete(plan, groups)
+    summary = Summary(
+        format=FORMAT,
+        run_dir=str(stored.path),
+        name=plan.name,
+        kind=plan.kind,
+        created_utc=record.created_utc,
+        complete=complete,
+        valid=False,
+        answer=[],
+        machine=record.machine,
+        findings=[
+            *plan.findings,
+            *_findings(stored, targets, complete),
+            *conditions.run_findings(record.machine, everything),
+        ],
+        points=summaries,
+        skipped=skipped,
+        targets=targets,
+        coverage=[
+            _coverage(target, summaries, len(planned.points))
+            for target, planned in zip(targets, plan.targets, strict=True)
+        ],
+        soak=soak.summarize(measured_groups[0][0]) if plan.kind == "soak" and measured_groups else None,
+        curves=curves.curves(plan, summaries),
+        suite=plan.suite,
+        weights_mode=plan.weights,
+        conditions=conditions.describe(everything) | {"ambient_c": plan.ambient},
+        seeds=plan.seeds,
+        versions=record.versions,
+        command=plan.command,
+    )
+    summary.capacity = next((curve.capacity for curve in summary.curves if curve.capacity), None)
+    if plan.kind == "compare":
+        _compare(stored, summary)
+    summary.findings = list(dict.fromkeys(summary.findings))
+    summary.valid = (
+        bool(summaries) and all(p.valid for p in summaries) and all(f.level != "invalid" for f in summary.findings)
+    )
+    summary.answer = answers.sentences(summary)
+    return Analysis(stored, msgspec.convert(_rounded(msgspec.to_builtins(summary)), Summary), measured_groups)
+
+
+def _rounded(value: Any) -> Any:
+    """Seven digits are more than is measured, and few enough that every machine's arithmetic agrees on them."""
+    if isinstance(value, dict):
+        return {key: _rounded(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_rounded(item) for item in value]
+    if isinstance(value, float):
+        return float(f"{value:.7g}") if abs(value) > 1e-12 else 0.0
+    return value
+
+
+def _place(plan: Plan, index: int, point: Point) -> tuple[int, int, float]:
+    """The plan's order, with the loads that a search added among their neighbours."""
+    planned = plan.targets[index].points
+    matches = (
+        place for place, other in enumerate(planned) if (other.shape == point.shape if plan.search else other == point)
+    )
+    return index, next(matches, len(planned)), point.load
+
+
+def _is_complete(plan: Plan, groups: dict[tuple[int, Point], list[Measured]]) -> bool:
+    def settled(trials: list[Measured]) -> bool:
+        statuses = [measured.trial.ended.status for measured in trials]
+        return statuses.count("done") >= plan.trials or "failed" in statuses or "skipped" in statuses
+
+    planned = [
+        (index, point)
+        for index, target in enumerate(plan.targets)
+        for point in target.points[: 1 if plan.search else None]
+    ]
+    return all(settled(groups.get(key, [])) for key in {*planned, *groups})
+
+
+def _findings(stored: StoredRun, targets: list[TargetSummary], complete: bool) -> Iterator[Finding]:
+    if not complete:
+        yield Finding(
+            "partial", "The run stopped before its plan was done. Finish it with `macbench run --resume`.", "invalid"
+        )
+    damaged = sum(trial.damaged_lines for trial in stored.trials)
+    if damaged or stored.unreadable:
+        what = ", ".join([units.plural(damaged, "log line")] * bool(damaged) + stored.unreadable)
+        yield Finding(
+            "damaged_logs",
+            f"Could not read {what}, so figures may be wrong. Restore the folder from a copy.",
+            "invalid",
+        )
+    if any(target.engine and target.engine.device == "cpu" for target in targets):
+        yield Finding("cpu_run", "This is a CPU run, without Metal. It says nothing about a Mac's GPU.", "note")
+    for index, target in enumerate(targets):
+        own = (trial.last(Prepared) for trial in stored.trials if trial.record.target == index)
+        if len({repr(prepared.info.versions) for prepared in own if prepared and target.backend in IN_PROCESS}) > 1:
+            yield Finding(
+                "versions_changed", f"{target.label} was upgraded between trials. Start a new run.", "invalid"
+            )
+    yield from stored.quality.findings if stored.quality else ()
+
+
+def _target(index: int, stored: StoredRun, everything: list[Measured], summaries: list[PointSummary]) -> TargetSummary:
+    plan = stored.record.plan
+    target, trials = plan.targets[index], [measured for measured in everything if measured.trial.record.target == index]
+    own = [point for point in summaries if point.label == target.label]
+    prepared = next(filter(None, (measured.trial.last(Prepared) for measured in trials)), None)
+    loads = [loaded.load_s for measured in trials for loaded in measured.trial.all(Loaded) if loaded.load_s]
+    firsts = [
+        m.everything[0].ttft_ms for m in trials if m.trial.last(Loaded) and m.everything and m.everything[0].ttft_ms
+    ]
+    summary = TargetSummary(
+        label=target.label,
+        backend=target.backend,
+        model=points.model_name(target, trials),
+        quant=target.quant,
+        url=target.url,
+        engine=prepared.info if prepared else None,
+        weights=next(filter(None, (measured.trial.record.weights for measured in trials)), None),
+        load_s=median(loads) if loads else None,
+        first_request_ms=median(firsts) if firsts else None,
+        fidelity=compare.fidelity(index, plan, stored.quality),
+    )
+    if routing := next((r for measured in trials for r in measured.trial.all(Routing) if r.chosen), None):
+        summary.experts = _experts(
+            routing, summary.weights.experts if summary.weights else None, [p.concurrency or 1 for p in target.points]
+        )
+    scored = [
+        (p.params.prompt_tokens or 0, p.quality.scores[p.quality.metric].value)
+        for p in own
+        if p.quality and p.params.is_ruler
+    ]
+    lengths = sorted({length for length, _ in scored})
+    passed = takewhile(
+        lambda length: fmean(score for tokens, score in scored if tokens == length) > _EFFECTIVE_SCORE, lengths
+    )
+    summary.effective_context_tokens = max(passed, default=None)
+    rated = [
+        (point.ttft_ms.mean, point.decode_tps.value)
+        for point in own
+        if point.valid and point.ttft_ms and point.decode_tps
+    ]
+    if len(rated) == len(target.points) > 1 and all(point.scenario == "single" for point in own):
+        summary.geomean_ttft_ms, summary.geomean_decode_tps = (
+            stats.geometric_mean(values) for values in zip(*rated, strict=True)
+        )
+    return summary
+
+
+def _experts(routing: Routing, total: int | None, batch_sizes: list[int]) -> Experts:
+    chosen = np.array(routing.chosen)  # layer, sequence, token, k
+    used = np.zeros((*chosen.shape[:3], chosen.max() + 1), bool)
+    np.put_along_axis(used, chosen, True, axis=3)
+    sequences = chosen.shape[1]
+    sizes = sorted(size for size in {1, 2, 4, *batch_sizes} if size <= sequences)
+    distinct = {}
+    for size in sizes:
+        batches = used[:, : sequences // size * size].reshape(len(used), -1, size, *used.shape[2:])
+        distinct[size] = float(batches.any(axis=2).sum(axis=-1).mean())
+    reused = (used[:, :, 1:] & used[:, :, :-1]).sum(axis=-1).mean() / chosen.shape[3]
+    return Experts(total, chosen.shape[3], distinct, float(reused))
+
+
+def _coverage(target: TargetSummary, summaries: list[PointSummary], planned: int) -> Coverage:
+    weights, measured = target.weights, sum(point.valid for point in summaries if point.label == target.label)
+    if not weights:
+        return Coverage(target.label, "unknown", None, measured, planned)
+    return Coverage(target.label, "MoE" if weights.experts else "dense", weights.bits_per_weight, measured, planned)
+
+
+def _compare(stored: StoredRun, summary: Summary) -> None:
+    quality, first = stored.quality, summary.targets[0]
+    for index, other in enumerate(summary.targets[1:], 1):
+        divergence = quality.from_first.get(index) if quality else None
+        kl = fmean(divergence.kl) if divergence else None
+        refused, findings = compare.equivalence(first, other, kl, bool(quality and index in quality.other_vocabulary))
+        summary.findings += findings
+        if refused:
+            summary.findings.append(
+                Finding("not_same_model", f"{refused} Check the files, or let --weights same build both.", "invalid")
+            )
+        theirs = {point.params: point for point in summary.points if point.label == other.label}
+        for a in (point for point in summary.points if point.label == first.label and point.params in theirs):
+            b = theirs[a.params]
+            summary.comparisons.append(compare.paired(a, b, stored.record.plan.margin, kl, refused))
+            summary.findings += compare.drift(a, b)
+            lengths = sorted(point.output_tokens / max(point.requests.completed, 1) for point in (a, b))
+            if a.valid and b.valid and lengths[1] > 1.1 * lengths[0] and not a.params.task:
+                message = f"{a.label} and {b.label} wrote answers of different lengths, so only their decode and prompt speeds compare."
+                summary.findings.append(Finding("unequal_work", message))
+                for name in {"output_tps", "j_per_token"} & summary.comparisons[-1].metrics.keys():
+                    del summary.comparisons[-1].metrics[name]
