@@ -1,0 +1,144 @@
+"""Commands about this machine and what it offers."""
+
+import contextlib
+import getpass
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from macbench import paths, units
+from macbench.cli.output import console, print_json
+from macbench.cli.results import AsJson, Out
+from macbench.errors import InputError
+
+
+def power(file: Annotated[Path, typer.Argument(metavar="FILE", show_default=False)], as_json: AsJson = False) -> None:
+    """Total the joules in a saved powermetrics log."""
+    from macbench.report import terminal
+    from macbench.telemetry import power_log
+
+    totals = power_log.total(file)
+    if as_json:
+        print_json(totals)
+    else:
+        origin = f", from {totals.hw_model}" if totals.hw_model else ""
+        console().print(
+            terminal.line(
+                f"{units.plural(totals.samples, 'sample')} over {units.figure(totals.elapsed_s)} s{origin}", "bold"
+            )
+        )
+        rails = {
+            "CPU": totals.cpu_j,
+            "GPU": totals.gpu_j,
+            "ANE": totals.ane_j,
+            "CPU + GPU + ANE": totals.total_j,
+            "DRAM": totals.dram_j,
+        }
+        rows = [
+            [name, "no such rail", ""] if j is None else [name, units.figure(j), units.figure(j / totals.elapsed_s)]
+            for name, j in rails.items()
+        ]
+        terminal.show_rows(console(), ["", "Joules", "Mean watts"], rows)
+    terminal.show_findings(console(stderr=True), totals.findings)
+
+
+def doctor(as_json: AsJson = False) -> None:
+    """Try every sensor and engine, and say how to fix what fails."""
+    from macbench.report.terminal import line
+    from macbench.runner import doctor as examiner
+    from macbench.runner.execution import stoppable
+
+    console(stderr=True).print(line("Checking; this takes a few seconds and loads the chip briefly.", "dim"))
+    with stoppable():
+        diagnosis = examiner.diagnose()
+    if as_json:
+        return print_json(diagnosis)
+    user = "USER"
+    with contextlib.suppress(KeyError, OSError):
+        user = getpass.getuser()
+    marks = {"ok": ("✓", "green"), "attention": ("!", "yellow"), "absent": ("-", "dim")}
+    for check in diagnosis.checks:
+        console().print(line(*marks[check.status]) + line(f" {check.name}: ", "bold") + line(check.detail))
+        advice, rule, arguments = check.fix.partition("USER ALL=")
+        for text in filter(None, [advice.strip(), rule and f"{user} ALL={arguments}"]):
+            console().print(line(f"    {text}"), soft_wrap=True)
+
+
+def _runs(out: str | None) -> list[dict[str, str]]:
+    from macbench import store
+    from macbench.models.names import short
+
+    rows = []
+    for folder in store.runs(paths.results_dir(out)):
+        try:
+            plan = store.read_record(folder).plan
+            models = dict.fromkeys(short(target.model or "") for target in plan.targets)
+            rows.append(
+                {
+                    "run": folder.name,
+                    "model": ", ".join(models),
+                    "on": ", ".join(target.label for target in plan.targets),
+                }
+            )
+        except InputError:
+            rows.append({"run": folder.name, "model": "", "on": "cannot be read"})
+    return rows
+
+
+def _catalogue(what: str, out: str | None) -> list[dict[str, str]]:
+    from macbench import config
+    from macbench.backends import profiles
+    from macbench.models.aliases import ALIASES
+    from macbench.workloads.datasets import TASKS
+
+    if what == "runs":
+        return _runs(out)
+    if what == "presets":
+        return [
+            {"preset": name, "what": config.preset(name).settings.get("description", "")}
+            for name in paths.yaml_files("workloads")
+        ]
+    if what == "backends":
+        servers = {name: profiles.load(name) for name in paths.yaml_files("backends")}
+        engines = [
+            {"backend": name, "what": f"{title}, in process"}
+            for name, title in (("mlx", "MLX"), ("llama.cpp", "llama.cpp"))
+        ]
+        return engines + [
+            {"backend": name, "what": p.description + " (untested)" * (not p.tested)} for name, p in servers.items()
+        ]
+    if what == "aliases":
+        return [
+            {"alias": name, "model": alias.source, "builds": "MLX, GGUF" if alias.mlx else "converted"}
+            for name, alias in ALIASES.items()
+        ]
+    return [{"task": name, "what": about} for name, about in TASKS.items()]
+
+
+def listing(
+    what: Annotated[
+        str | None,
+        typer.Argument(metavar="[WHAT]", help="runs, presets, backends, aliases or tasks.", show_default=False),
+    ] = None,
+    as_json: AsJson = False,
+    out: Out = None,
+) -> None:
+    """Show past runs, presets, backends, aliases and tasks."""
+    from macbench.report import terminal
+    from macbench.yamlfile import suggestion
+
+    kinds = ("presets", "backends", "aliases", "tasks", "runs")
+    if what and what not in kinds:
+        raise InputError(f"There is no list of {what}. {suggestion(what, kinds)}")
+    found = {kind: _catalogue(kind, out) for kind in ([what] if what else kinds)}
+    if as_json:
+        return print_json(found)
+    for index, rows in enumerate(found.values()):
+        console().print("\n" * bool(index), end="")
+        if rows:
+            terminal.show_rows(
+                console(), [name.capitalize() for name in rows[0]], [list(row.values()) for row in rows], numeric=False
+            )
+        else:
+            console().print(terminal.line(f"No runs in {paths.results_dir(out)} yet."))

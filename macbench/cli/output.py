@@ -1,0 +1,52 @@
+"""Standard output and standard error, which may be closed under a run at any time."""
+
+import contextlib
+import functools
+import os
+import sys
+from typing import TYPE_CHECKING, Any, TextIO
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+
+class _Steadfast:
+    """A stream whose reader going away is no reason to lose a measurement."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+
+    def write(self, text: str) -> int:
+        try:
+            self._stream.write(text)
+            self._stream.flush()
+        except OSError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), self._stream.fileno())
+        return len(text)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+
+def protect() -> None:
+    for name in ("stdout", "stderr"):
+        stream = getattr(sys, name) or open(os.devnull, "w")  # noqa: SIM115
+        with contextlib.suppress(AttributeError):
+            stream.reconfigure(errors="replace")
+        setattr(sys, name, _Steadfast(stream))
+
+
+@functools.cache
+def console(stderr: bool = False) -> "Console":
+    from rich.console import Console
+
+    return Console(stderr=stderr, markup=False, emoji=False, highlight=False)
+
+
+def print_json(value: Any) -> None:
+    import json
+
+    import msgspec
+
+    # ASCII only, so that no control character in a name can reach a terminal.
+    print(json.dumps(json.loads(msgspec.json.encode(value)), indent=1))

@@ -1,0 +1,232 @@
+"""Commands that read stored runs."""
+
+import contextlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, TypeVar
+
+import typer
+
+from macbench import units
+from macbench.cli.output import console, print_json
+from macbench.errors import InputError
+
+T = TypeVar("T")
+RunName = Annotated[
+    str, typer.Argument(metavar="RUN", help="A run folder, an archive, or `latest`.", show_default=False)
+]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, and nothing else.")]
+Out = Annotated[str | None, typer.Option(metavar="DIR", help="Where `latest` looks ($MACBENCH_RESULTS, or ./results).")]
+Label = Annotated[str | None, typer.Option(metavar="TEXT", help="Which system, if the run measured several.")]
+
+
+def _parsed(flag: str, text: str | None, parse: Callable[[str], T]) -> T | None:
+    if text is None:
+        return None
+    try:
+        return parse(text)
+    except ValueError as error:
+        raise InputError(f"{flag} {text[:60]!r}: {error}.") from None
+
+
+def _say(text: str, style: str = "", stderr: bool = False) -> None:
+    from macbench.report.terminal import line
+
+    console(stderr).print(line(text, style), soft_wrap=True)
+
+
+def _writable(path: Path) -> Path:
+    from macbench import store
+
+    if path.is_dir():
+        raise InputError(f"{path} is a folder. Name a file.")
+    store.check_writable(path.parent, "")
+    return path
+
+
+def report(
+    runs: Annotated[
+        list[str], typer.Argument(metavar="RUN...", help="Run folders, archives, or `latest`.", show_default=False)
+    ],
+    form: Annotated[str | None, typer.Option("--format", metavar="NAME", help="html, md, csv or json.")] = None,
+    output: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write here; its ending picks the format.")
+    ] = None,
+    as_json: AsJson = False,
+    out: Out = None,
+) -> None:
+    """Rebuild the results of one or more runs from their logs."""
+    from macbench import api, store
+    from macbench.cli.measure import show
+    from macbench.report import tables
+
+    formats = ("html", "md", "csv", "json")
+    chosen = (
+        form or ("json" if as_json else output.suffix[1:] if output and output.suffix[1:] in formats else "html")
+    ).lower()
+    if chosen not in formats:
+        raise InputError(f"There is no format {form}. Choose from {', '.join(formats)}.")
+    analyses = []
+    for name in runs:
+        with api.opened(name, out) as analysis:
+            analyses.append(analysis)
+            if not (analysis.stored.path / "summary.json").exists():
+                with contextlib.suppress(store.DiskError):  # a folder that can only be read still gets its report
+                    api.save_summary(analysis)
+    summaries = [analysis.summary for analysis in analyses]
+    if chosen == "html":
+        first = Path(summaries[0].run_dir)
+        name = "report.html" if len(runs) == 1 else f"report-of-{len(runs)}-runs.html"
+        output = _writable(
+            output or (first / name if first.is_dir() else first.with_name(f"{first.name.partition('.')[0]}-{name}"))
+        )
+        api.save_page(analyses, output)
+        if not form and len(runs) == 1:
+            show(summaries[0], False, set())
+    elif chosen == "json" and not output:
+        print_json(summaries if len(runs) > 1 else summaries[0])
+    elif chosen == "json" and output:
+        store.write_json(_writable(output), summaries if len(runs) > 1 else summaries[0])
+    else:
+        text = (tables.as_markdown if chosen == "md" else tables.as_csv)(analyses)
+        store.write_bytes(_writable(output), text.encode()) if output else print(text, end="")
+    if output:
+        _say(f"Report: {output}", stderr=True)
+
+
+def diff(
+    old: Annotated[str, typer.Argument(metavar="OLD", show_default=False)],
+    new: Annotated[str, typer.Argument(metavar="NEW", show_default=False)],
+    fail_on_regression: Annotated[
+        str | None, typer.Option(metavar="PERCENT", help="Exit 1 if anything is this much worse, such as 5%.")
+    ] = None,
+    margin: Annotated[str, typer.Option(metavar="SHARE", help="Differences under this are a tie.")] = "2%",
+    as_json: AsJson = False,
+    out: Out = None,
+) -> None:
+    """Say what got faster or slower between two runs."""
+    from macbench import api
+    from macbench.analysis import diff as differ
+    from macbench.report import terminal, views
+
+    threshold = _parsed("--fail-on-regression", fail_on_regression, units.share)
+    with api.opened(old, out) as before, api.opened(new, out) as after:
+        result = differ.diff(before.summary, after.summary, _parsed("--margin", margin, units.share) or 0, threshold)
+    if as_json:
+        print_json(result)
+    else:
+        rows = [
+            row
+            for c in result.comparisons
+            for row in views.ratio_rows(c, "old", "new", f"{c.b}, {c.params.describe()}")
+        ]
+        terminal.show_rows(console(), ["", "Old", "New", "New/old\n(95% interval)", "Better"], rows)
+        changes = [[entry.name, str(entry.old)[:40], str(entry.new)[:40]] for entry in result.differences]
+        if changes:
+            terminal.show_table(console(), views.Table("What differs", ["", "Old", "New"], changes))
+        else:
+            _say("Versions, settings and conditions are the same.", "dim")
+    terminal.show_findings(console(stderr=True), result.findings)
+    for regression in result.regressions:
+        _say(f"Regression: {regression}.", "red", stderr=True)
+    raise typer.Exit(bool(result.regressions))
+
+
+def verify(run: RunName, as_json: AsJson = False, out: Out = None) -> None:
+    """Check a run's hashes and recompute every figure."""
+    from macbench import api
+    from macbench.analysis import verify as verifier
+
+    with api.opened(run, out) as analysis:
+        result = verifier.verify(analysis)
+    if as_json:
+        print_json(result)
+    else:
+        for mismatch in result.mismatches[:20]:
+            _say(f"Mismatch: {mismatch}.", "red")
+        if len(result.mismatches) > 20:
+            _say(f"And {len(result.mismatches) - 20} more.", "red")
+        if result.ok:
+            figures = (
+                f"{result.figures:,} values match the logs" if result.figures else "there is no summary.json to check"
+            )
+            _say(f"Verified: {result.files} files match their hashes, and {figures}.", "green")
+        for lack in result.lacks:
+            _say(f"To be publishable it still lacks {lack}.")
+    raise typer.Exit(not result.ok)
+
+
+def estimate(
+    run: RunName,
+    rate: Annotated[str, typer.Option(metavar="N", help="Usual arrivals per second.", show_default=False)],
+    peak: Annotated[str | None, typer.Option(metavar="N", help="Arrivals per second at the peak.")] = None,
+    prompt_tokens: Annotated[str | None, typer.Option(metavar="N", help="Your prompts' length (as measured).")] = None,
+    output_tokens: Annotated[str | None, typer.Option(metavar="N", help="Your answers' length (as measured).")] = None,
+    label: Label = None,
+    as_json: AsJson = False,
+    out: Out = None,
+) -> None:
+    """Estimate latency and machines needed for your own load."""
+    from macbench import api
+    from macbench.analysis import estimate as estimator
+    from macbench.report import terminal, views
+
+    rates = _parsed("--rate", rate, units.positive) or 0, _parsed("--peak", peak, units.positive)
+    sizes = (
+        _parsed("--prompt-tokens", prompt_tokens, units.count),
+        _parsed("--output-tokens", output_tokens, units.count),
+    )
+    with api.opened(run, out) as analysis:
+        result = estimator.estimate(analysis.summary, *rates, *sizes, label)
+    if as_json:
+        print_json(result)
+    else:
+        rows = [
+            [
+                name,
+                f"{load.rate:g}/s",
+                *map(units.millis, (load.ttft_ms, load.latency_ms, load.queue_wait_ms)),
+                f"{units.figure(load.headroom)}×",
+                str(load.machines_needed),
+            ]
+            for name, load in (("Usual", result.expected), ("Peak", result.peak))
+            if load
+        ]
+        title = f"Estimate{', extrapolated' * result.extrapolated}, not a measurement: {result.label}, {result.prompt_tokens:.0f}→{result.output_tokens:.0f} tokens"
+        caption = f"One machine serves an estimated {units.figure(result.capacity_rps)} requests a second; machines are counted at {estimator.PLANNED_USE:.0%} of that"
+        header = ["Estimated", "Rate", "Mean\nTTFT", "Mean\nlatency", "Queue\nwait", "Headroom", "Machines\nneeded"]
+        terminal.show_table(console(), views.Table(title, header, rows, caption))
+    terminal.show_findings(console(stderr=True), result.findings)
+
+
+def export(
+    run: RunName,
+    archive: Annotated[Path | None, typer.Option(metavar="FILE", help="Pack the logs into a .zip or .tar.gz.")] = None,
+    mlperf: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Write a sweep in the MLPerf Endpoints format.")
+    ] = None,
+    accuracy: Annotated[
+        list[str] | None, typer.Option(metavar="RUN", help="A --task run to take accuracy files from.")
+    ] = None,
+    label: Label = None,
+    out: Out = None,
+) -> None:
+    """Pack a run to share, or write it in the Endpoints format."""
+    from macbench import api
+    from macbench.report import mlperf as bundle
+    from macbench.report import share
+
+    if not archive and not mlperf:
+        raise InputError("Say what to export: --archive FILE, --mlperf DIR, or both.")
+    with contextlib.ExitStack() as stack:
+        analysis, *scored = (stack.enter_context(api.opened(name, out)) for name in [run, *(accuracy or [])])
+        if archive:
+            share.export(analysis, _writable(archive))
+            _say(f"Wrote {archive}. Anyone can check it with `macbench verify`.")
+        if mlperf:
+            objections = bundle.export(analysis, mlperf, label, [other.summary for other in scored])
+            _say(f"Wrote {mlperf} in the MLPerf Endpoints format. It is not an MLPerf result.")
+            for finding in objections:
+                _say(
+                    f"The checker will give {'a warning' if finding.level == 'note' else 'an error'}, {finding.code}: {finding.message}"
+                )

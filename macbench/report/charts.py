@@ -1,0 +1,354 @@
+"""Which charts a run gets, as data. `page.js` draws them."""
+
+from collections.abc import Callable, Iterator
+from itertools import pairwise
+
+import numpy as np
+from msgspec import Struct
+from msgspec.structs import replace
+
+from macbench.analysis import soak
+from macbench.analysis.run import Analysis
+from macbench.analysis.trials import Measured
+from macbench.records import heat_rank
+from macbench.report import views
+from macbench.summary import PointSummary, Summary
+from macbench.units import figure, millis
+
+
+class Dot(Struct, array_like=True):
+    x: float
+    y: float | str | None  # a name on a chart of rows; None leaves a gap in a line
+    hover: str
+    valid: bool = True
+    low: float | None = None
+    high: float | None = None
+
+
+class Series(Struct):
+    name: str
+    owner: str  # the label of the target whose colour it takes
+    dots: list[Dot]
+    line: bool = True
+    dashed: bool = False
+
+
+class Band(Struct):
+    name: str
+    tone: str
+    spans: list[tuple[float, float]]
+
+
+class Rule(Struct):
+    name: str
+    at: float
+    vertical: bool = True
+
+
+class Chart(Struct, kw_only=True):
+    title: str
+    x: str
+    y: str = ""
+    series: list[Series]
+    log_x: bool = False
+    rows: bool = False  # one named row for each dot, with its interval along x
+    strip: tuple[float, float] | None = None  # a time axis that it shares with the charts around it
+    bands: list[Band] = []
+    rules: list[Rule] = []
+
+
+Figure = Callable[[PointSummary], float | None]
+
+
+def charts(analysis: Analysis) -> list[Chart]:
+    summary = analysis.summary
+    if summary.soak:
+        found = list(_soak(summary, analysis.trials[0][0]))
+    else:
+        found = [
+            *_ratios(summary),
+            *_curves(summary),
+            *_axes(summary),
+            *_throughput(summary),
+            *_power(analysis),
+            *_latencies(analysis),
+        ]
+    for chart in found:
+        chart.series = [series for series in chart.series if any(dot.y is not None for dot in series.dots)]
+    return [chart for chart in found if chart.series]
+
+
+def _ratios(summary: Summary) -> Iterator[Chart]:
+    for label in dict.fromkeys(comparison.b for comparison in summary.comparisons):
+        dots = [
+            Dot(
+                ratio.ratio,
+                f"{title}, {c.params.describe()}",
+                f"{views.ratio_text(ratio)}: {show(ratio.b)} against {show(ratio.a)}",
+                True,
+                ratio.low,
+                ratio.high,
+            )
+            for name, (title, show) in views.METRIC_NAMES.items()
+            for c in summary.comparisons
+            if c.b == label and (ratio := c.metrics.get(name)) and ratio.ratio
+        ]
+        title = f"{label} against {summary.targets[0].label}, with 95% intervals"
+        yield Chart(
+            title=title,
+            x="Ratio (for TTFT, energy and memory, less is better)",
+            series=[Series(label, label, dots, False)],
+            rows=True,
+            log_x=True,
+            rules=[Rule("equal", 1)],
+        )
+
+
+def _ttft(point: PointSummary) -> float | None:
+    return point.ttft_ms.p50 if point.ttft_ms else None
+
+
+def _rate(name: str) -> Figure:
+    return lambda point: getattr(getattr(point, name), "value", None)
+
+
+def _joules(point: PointSummary) -> float | None:
+    return point.energy.j_per_token if point.energy else None
+
+
+def _score(point: PointSummary) -> float | None:
+    return 100 * point.quality.scores[point.quality.metric].value if point.quality else None
+
+
+def _series(name: str, points: list[PointSummary], x: Figure, y: Figure, dashed: bool = False) -> Series:
+    dots = [
+        Dot(across, up, f"{point.params.describe()}: {figure(up)}{'' if point.valid else ' (invalid)'}", point.valid)
+        for point in points
+        if (across := x(point)) is not None and (up := y(point)) is not None
+    ]
+    return Series(name, points[0].label, dots, dashed=dashed)
+
+
+def _curves(summary: Summary) -> Iterator[Chart]:
+    groups = [
+        [summary.points[index] for index in curve.points]
+        for curve in summary.curves
+        if len(curve.points) > 2 or summary.kind == "sweep"
+    ]
+    if not groups:
+        return
+    slo = summary.capacity.slo_ms if summary.capacity else {}
+    loads = "Requests a second" if groups[0][0].params.rate else "Requests at once"
+
+    def each(x: Figure, y: Figure) -> list[Series]:
+        return [_series(group[0].label, group, x, y, dashed=group[0].scenario == "batch") for group in groups]
+
+    def load(point: PointSummary) -> float:
+        return point.params.load
+
+    rules = [
+        Rule(f"SLO: {name.replace('_', ' ')} {millis(limit)}", 1e3 / limit)
+        for name, limit in slo.items()
+        if name.startswith("tpot")
+    ]
+    rules += [
+        Rule("most within the SLO", tps, False)
+        for curve in summary.curves
+        if curve.capacity and (tps := curve.capacity.output_tps)
+    ]
+    yield Chart(
+        title="Total against per-user throughput",
+        x="Tokens/s for each user",
+        y="Tokens/s in all",
+        series=each(_rate("decode_tps"), _rate("output_tps")),
+        rules=rules,
+    )
+    knees = [Rule("knee", curve.knee) for curve in summary.curves if curve.knee and len(groups) == 1]
+    yield Chart(
+        title="Throughput against load",
+        x=loads,
+        y="Tokens/s in all",
+        series=each(load, _rate("output_tps")),
+        log_x=True,
+        rules=knees,
+    )
+    for metric, title in (("ttft", "TTFT"), ("latency", "Latency")):
+        name = next((name for name in slo if name.startswith(metric)), None)
+        statistic = name.split("_")[1] if name else "p50"
+        if name or metric == "ttft":
+            series = each(load, lambda point: getattr(getattr(point, f"{metric}_ms"), statistic, None))  # noqa: B023
+            yield Chart(
+                title=f"{title} against load",
+                x=loads,
+                y=f"{title} {statistic}, ms",
+                series=series,
+                log_x=True,
+                rules=[Rule("SLO", slo[name], False)] if name else [],
+            )
+    yield Chart(title="Energy against load", x=loads, y="J/token", series=each(load, _joules), log_x=True)
+
+
+def _along(points: list[PointSummary], axis: str, y: Figure) -> list[Series]:
+    """A line for each set of points that differ only in `axis`."""
+    groups: dict[object, list[PointSummary]] = {}
+    for point in (point for point in points if getattr(point.params, axis) is not None):
+        groups.setdefault((point.label, replace(point.params.work, **{axis: None})), []).append(point)
+    found = []
+    for group in (
+        sorted(group, key=lambda point: getattr(point.params, axis)) for group in groups.values() if len(group) > 1
+    ):
+        hit = group[0].params.cache_hit if axis != "cache_hit" else 0
+        found.append(
+            _series(
+                group[0].label + f", hit {hit:g}" * bool(hit),
+                group,
+                lambda point: getattr(point.params, axis),
+                y,
+                dashed=bool(hit),
+            )
+        )
+    return found
+
+
+def _axes(summary: Summary) -> Iterator[Chart]:
+    plain = [point for point in summary.points if not point.params.task]
+    yield Chart(
+        title="TTFT against cache hit",
+        x="Planned share of the prompt in the cache",
+        y="TTFT p50, ms",
+        series=_along(plain, "cache_hit", _ttft),
+    )
+    yield Chart(
+        title="Energy against cache hit",
+        x="Planned share of the prompt in the cache",
+        y="J/request",
+        series=_along(plain, "cache_hit", lambda p: p.energy.j_per_request if p.energy else None),
+    )
+    for title, unit, points, y in (
+        ("Prefill speed", "Tokens/s", [point for point in plain if not point.params.cache_hit], _rate("prefill_tps")),
+        ("Decode speed", "Tokens/s", plain, _rate("decode_tps")),
+        ("Accuracy", "Score, %", summary.points, _score),
+    ):
+        yield Chart(
+            title=f"{title} against context",
+            x="Prompt tokens",
+            y=unit,
+            series=_along(points, "prompt_tokens", y),
+            log_x=True,
+        )
+    turns = [
+        Series(
+            p.label,
+            p.label,
+            [Dot(t.turn, t.ttft_ms, f"{t.prompt_tokens:,.0f} tokens: {millis(t.ttft_ms)}", p.valid) for t in p.turns],
+        )
+        for p in plain
+    ]
+    yield Chart(title="TTFT turn by turn", x="Turn", y="TTFT, ms", series=turns)
+    scored = [
+        _series(point.label, [point], lambda p: p.energy.j_per_request if p.energy else None, _score)
+        for point in summary.points
+    ]
+    yield Chart(title="Quality against energy", x="J/request", y="Score, %", series=scored)
+
+
+def _throughput(summary: Summary) -> Iterator[Chart]:
+    series = [
+        Series(target.label, target.label, [
+            Dot(rate.value, f"{p.label}, " * (len(summary.targets) > 1) + p.params.describe(), views.with_spread(rate), p.valid, rate.low, rate.high)
+            for p in summary.points if p.label == target.label and (rate := p.output_tps)
+        ], line=False)
+        for target in summary.targets
+    ]  # fmt: skip
+    if summary.kind == "run" and 1 < len(summary.points) <= 40:
+        yield Chart(title="Total throughput, with 95% intervals", x="Tokens/s in all", series=series, rows=True)
+
+
+def _power(analysis: Analysis) -> Iterator[Chart]:
+    shown: set[str] = set()
+    for point, (measured, *_) in zip(analysis.summary.points, analysis.trials, strict=True):
+        if point.energy and point.label not in shown and len(shown) < 4:
+            shown.add(point.label)
+            power, end = measured.power, min(measured.seconds, 60) + 0.3
+            samples = zip(
+                power.starts.tolist(), power.ends.tolist(), (power.joules() / power.seconds).tolist(), strict=True
+            )
+            dots = [
+                Dot(t, watts, f"{figure(watts)} W", point.valid)
+                for start, stop, watts in samples
+                if stop > -1 and start < end
+                for t in (start, stop)
+            ]
+            bands = [
+                Band(name, name, [span for span in spans.pairs if span[0] < end][:200])
+                for name, spans in (("decode", measured.decode), ("prefill", measured.prefill))
+            ]
+            yield Chart(
+                title=f"Power in a trial of {point.params.describe()}",
+                x="Seconds",
+                y="Watts, CPU + GPU + ANE",
+                series=[Series(point.label, point.label, dots)],
+                bands=bands,
+            )
+
+
+def _latencies(analysis: Analysis) -> Iterator[Chart]:
+    for name, title in (("ttft_ms", "TTFT"), ("tpot_ms", "Time per output token")):
+        series: dict[str, list[Dot]] = {}
+        for point, trials in list(zip(analysis.summary.points, analysis.trials, strict=True))[:24]:
+            values = [
+                value for measured in trials for exchange in measured.completed if (value := getattr(exchange, name))
+            ]
+            if values:
+                low, middle, high = np.percentile(values, [5, 50, 95]).tolist()
+                row = f"{point.label}, " * (len(analysis.summary.targets) > 1) + point.params.describe()
+                hover = f"p5 {millis(low)}, p50 {millis(middle)}, p95 {millis(high)}, n = {len(values)}"
+                series.setdefault(point.label, []).append(Dot(middle, row, hover, point.valid, low, high))
+        yield Chart(
+            title=f"{title}: median, and p5 to p95",
+            x="Milliseconds",
+            series=[Series(label, label, dots, False) for label, dots in series.items()],
+            rows=True,
+            log_x=True,
+        )
+
+
+def _soak(summary: Summary, measured: Measured) -> Iterator[Chart]:
+    assert summary.soak
+    point, edges = summary.points[0], soak.edges(measured)
+    spans = list(pairwise(edges.tolist()))
+    levels: dict[str, list[tuple[float, float]]] = {}
+    for (start, _), (end, level) in pairwise(measured.thermal):
+        own = levels.setdefault(level, [])
+        own.append((own.pop()[0] if own and own[-1][1] == start else start, end))
+    bands = [
+        Band(f"thermal: {level}", f"heat{min(heat_rank(level), 3)}", own)
+        for level, own in levels.items()
+        if heat_rank(level)
+    ]
+    power = measured.power
+    watts = power.joules() / power.seconds
+    strips = {
+        "Decode speed, tokens/s": [None if np.isnan(value) else float(value) for value in soak.speeds(measured, edges)],
+        "Power, W": [
+            float(watts @ inside / inside.sum()) if (inside := power.overlap(*span)).any() else None for span in spans
+        ],
+        "GPU clock, MHz": [measured.gauge("gpu_mhz", *span) for span in spans],
+        "Temperature, °C": [measured.gauge("temperature_c", *span) for span in spans],
+        "Fan, rpm": [measured.gauge("fan_rpm", *span) for span in spans],
+    }
+    rules = [Rule("slowdown begins", onset)] if (onset := summary.soak.throttle_onset_s) is not None else []
+    for title, values in strips.items():
+        dots = [
+            Dot(sum(span) / 2, value, f"{span[0]:.0f} s: {figure(value)}", point.valid)
+            for span, value in zip(spans, values, strict=True)
+        ]
+        yield Chart(
+            title=title,
+            x="Seconds",
+            y=title.partition(", ")[2],
+            series=[Series(point.label, point.label, dots)],
+            strip=(0, float(edges[-1])),
+            bands=bands,
+            rules=rules,
+        )

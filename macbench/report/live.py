@@ -1,0 +1,161 @@
+"""Progress while a run goes: a small live display at a terminal, and plain lines anywhere else."""
+
+import time
+from collections.abc import Sequence
+
+from rich.console import Console
+from rich.live import Live
+from rich.text import Text
+
+from macbench import units
+from macbench.progress import Progress
+from macbench.records import Chunks, Done, Mark, Record, heat_rank
+from macbench.report.terminal import line, show_finding
+from macbench.spec import Finding, Point
+
+_BLOCKS = "▁▂▃▄▅▆▇█"
+_CHART_WIDTH = 50
+_PLAIN_EVERY_S = 30.0
+
+
+class LiveProgress(Progress):
+    def __init__(self, console: Console, chart: bool) -> None:
+        self._console, self._chart = console, chart
+        self._live = Live(
+            console=console, auto_refresh=False, transient=True, redirect_stdout=False, redirect_stderr=False
+        )
+        self.warned: set[str] = set()
+        self._title = self._doing = ""
+        self._point = Point()
+        self._number = self._total = self._ended = self._chunks = 0
+        self._first: tuple[int, float] | None = None  # the first trial of this sitting, and when it began
+        self._began = self._drawn = self._printed = 0.0
+        self._measuring_since: float | None = None
+        self._last_chunk_ns: dict[int, int] = {}
+        self._decoding_ns = 0
+        self._tokens_per_chunk, self._chunks_of = 1.0, dict[int, int]()
+        self._series: dict[str, dict[int, list[float]]] = {}  # for each column of the chart, its sum and count
+        self._gauges: dict[str, float] = {}
+        self._thermal: str | None = None
+
+    def say(self, text: str) -> None:
+        self._console.print(line(text, "dim"), soft_wrap=True)
+
+    def warn(self, finding: Finding) -> None:
+        if finding.level != "note" and finding.message not in self.warned:
+            self.warned.add(finding.message)
+            show_finding(self._console, finding)
+
+    def trial(self, title: str, point: Point, number: int, total: int) -> None:
+        self._title, self._point, self._number, self._total = title, point, number, total
+        self._began, self._measuring_since, self._ended = time.monotonic(), None, 0
+        self._first = self._first or (number, self._began)
+        if self._console.is_terminal:
+            self._live.start()
+        else:
+            self.say(f"[{number}/{total}] {title}{self._time_left()}")
+
+    def doing(self, text: str) -> None:
+        if not self._console.is_terminal and text.startswith(("cooling", "resting")) and text[:7] != self._doing[:7]:
+            self.say(text.capitalize())
+        self._doing = text
+        self._draw()
+
+    def records(self, records: Sequence[Record]) -> None:
+        for record in records:
+            if isinstance(record, Mark) and record.name in ("start", "end"):
+                self._measuring_since = self._printed = time.monotonic()
+                self._measuring_since = self._measuring_since if record.name == "start" else None
+            elif self._measuring_since is None:
+                continue
+            elif isinstance(record, Done):
+                self._ended += 1
+                self._last_chunk_ns.pop(record.id, None)
+                if (chunks := self._chunks_of.pop(record.id, 0)) and record.output_tokens:
+                    self._tokens_per_chunk = record.output_tokens / chunks
+            elif self._chart and isinstance(record, Chunks):
+                self._chunks += len(record.t_ns) - (record.id not in self._last_chunk_ns)
+                self._decoding_ns += record.t_ns[-1] - self._last_chunk_ns.get(record.id, record.t_ns[0])
+                self._last_chunk_ns[record.id] = record.t_ns[-1]
+                self._chunks_of[record.id] = self._chunks_of.get(record.id, 0) + len(record.t_ns)
+
+    def tick(self, gauges: dict[str, float], thermal: str | None) -> None:
+        self._gauges, self._thermal = gauges, thermal
+        if self._chart and self._measuring_since is not None:
+            speed = (
+                {"tok/s each": self._chunks * self._tokens_per_chunk * 1e9 / self._decoding_ns}
+                if self._decoding_ns
+                else {}
+            )
+            self._gauges, self._chunks, self._decoding_ns = speed | gauges, 0, 0
+            column = min(int(self._share() * _CHART_WIDTH), _CHART_WIDTH - 1)
+            for name, value in (self._gauges | ({"thermal": heat_rank(thermal) + 1.0} if thermal else {})).items():
+                total, count = self._series.setdefault(name, {}).get(column, (0.0, 0))
+                self._series[name][column] = [total + value, count + 1]
+        if (
+            not self._console.is_terminal
+            and self._measuring_since
+            and time.monotonic() - self._printed >= _PLAIN_EVERY_S
+        ):
+            self._printed = time.monotonic()
+            self.say(f"{units.clock(self._printed - self._measuring_since)} {self._status()}")
+        self._draw()
+
+    def _share(self) -> float:
+        if self._measuring_since is None:
+            return float(self._ended > 0)
+        by_time = (time.monotonic() - self._measuring_since) / self._point.duration_s if self._point.duration_s else 0
+        return min(max(by_time, self._ended / self._point.requests if self._point.requests else 0), 1.0)
+
+    def _time_left(self) -> str:
+        assert self._first
+        done, now = self._number - self._first[0], time.monotonic()
+        each_s = (self._began - self._first[1]) / done if done else self._point.duration_s
+        if not each_s:
+            return ""
+        own_s = (
+            self._point.duration_s * (1 - self._share())
+            if self._point.duration_s
+            else max(each_s - (now - self._began), 0)
+        )
+        return f" · about {units.clock(own_s + each_s * (self._total - self._number))} left"
+
+    def _status(self) -> str:
+        parts = [self._doing, *([f"{self._ended:,} answered"] if self._measuring_since else [])]
+        if not (self._series and self._console.is_terminal):
+            parts += [f"{units.figure(value)} {name}" for name, value in self._gauges.items()] + [self._thermal or ""]
+        return " · ".join(filter(None, parts))
+
+    def _chart_lines(self) -> list[Text]:
+        lines = []
+        for name, columns in self._series.items():
+            means = {column: total / count for column, (total, count) in columns.items()}
+            top, blocks = 4.0 if name == "thermal" else max(means.values()) or 1.0, ""
+            for column in range(max(means) + 1):
+                # A short soak has more columns than seconds.
+                blocks += _BLOCKS[min(round(7 * means[column] / top), 7)] if column in means else blocks[-1:] or " "
+            now = self._thermal or "" if name == "thermal" else units.figure(self._gauges.get(name, means[max(means)]))
+            lines.append(
+                line(f"{name:>11} ")
+                + line(blocks, "cyan")
+                + line("·" * (_CHART_WIDTH - len(blocks)), "dim")
+                + line(f" {now}")
+            )
+        return lines
+
+    def _draw(self) -> None:
+        if self._live.is_started:
+            filled = round(20 * (self._number - 1 + self._share()) / self._total)
+            bar = (
+                line("━" * filled, "cyan")
+                + line("━" * (20 - filled), "dim")
+                + line(f" {self._number}/{self._total}{self._time_left()}")
+            )
+            lines = [line(self._title, "bold"), bar, line(self._status(), "dim"), *self._chart_lines()]
+            self._live.update(Text("\n", no_wrap=True, overflow="ellipsis").join(lines), refresh=True)
+
+    def close(self) -> None:
+        self._live.stop()
+        if self._console.is_terminal:
+            for text in self._chart_lines():
+                self._console.print(text)

@@ -1,0 +1,66 @@
+"""Points of several runs, ranked only against their like."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from macbench.models.names import short
+from macbench.report import views
+from macbench.spec import Point
+from macbench.summary import PointSummary, Summary
+from macbench.units import figure, millis
+
+
+@dataclass
+class Group:
+    table: views.Table
+    tags: list[dict[str, str]]  # for each row, what the page's filters go by
+
+
+def tags_of(summary: Summary, point: PointSummary) -> dict[str, str]:
+    return {"model": short(point.model), "chip": summary.machine.chip, "engine": point.backend}
+
+
+def groups(summaries: list[Summary]) -> list[Group]:
+    """Alike means valid, and the same model, precision to the nearest bit, workload and kind of processor."""
+    alike: dict[tuple[str, int | None, bool, Point], list[tuple[Summary, PointSummary]]] = {}
+    for summary in summaries:
+        targets = {target.label: target for target in summary.targets}
+        for point in summary.points if not summary.soak else []:
+            target = targets[point.label]
+            if (
+                point.valid
+                and point.output_tps
+                and not any(finding.code == "not_same_model" for finding in summary.findings)
+            ):
+                bits = int(target.weights.bits_per_weight) if target.weights else None
+                on_cpu = bool(target.engine and target.engine.device == "cpu")
+                alike.setdefault((short(point.model), bits, on_cpu, point.params.work), []).append((summary, point))
+    found = []
+    for (model, bits, on_cpu, work), entries in alike.items():
+        if len(entries) > 1:
+            entries.sort(key=lambda entry: -(entry[1].output_tps.value if entry[1].output_tps else 0))
+            title = " · ".join(
+                filter(None, [model, f"{bits}-bit" if bits else "weights unknown", work.describe(), "CPU run" * on_cpu])
+            )
+            header = ["Machine and engine", "Total\ntok/s", "Decode\ntok/s", "TTFT\np50", "J/token", "Run"]
+            table = views.Table(
+                title,
+                header,
+                [_row(*entry) for entry in entries],
+                "Fastest first; where intervals overlap, the order is not settled",
+            )
+            found.append(Group(table.trimmed(), [tags_of(*entry) for entry in entries]))
+    return found
+
+
+def _row(summary: Summary, point: PointSummary) -> list[str]:
+    estimated, energy = point.token_counts == "estimated", point.energy
+    joules = figure(energy.j_per_token) + " (custom)" * energy.source.startswith("custom") if energy else "-"
+    rates = [views.with_spread(rate, estimated) for rate in (point.output_tps, point.decode_tps)]
+    return [
+        f"{summary.machine.chip}, {point.label}",
+        *rates,
+        millis(point.ttft_ms.p50 if point.ttft_ms else None),
+        joules,
+        Path(summary.run_dir).name,
+    ]

@@ -1,0 +1,34 @@
+"""What goes into an archive besides the logs."""
+
+import json
+from pathlib import Path
+
+import msgspec
+
+from macbench.analysis.run import Analysis
+from macbench.report import archive, tables
+
+METHOD = """\
+TTFT runs from when a request was due to its first generated token. Decode speed is the tokens after the first chunk \
+over the time they took. Total throughput is all output tokens over the measured window. Warm-up is left out. Rates are \
+medians of the trials, with 95% t-intervals on their logarithms. Energy is CPU + GPU + ANE as the chip reports it, not \
+wall power."""
+
+
+def export(analysis: Analysis, output: Path) -> None:
+    folder, summary = analysis.stored.path, analysis.summary
+    checking = [
+        "## Check it",
+        tables.code_block(f"macbench verify {output.name}"),
+        tables.code_block(f"macbench report {output.name}"),
+    ]
+    readme = "\n\n".join(
+        filter(None, ["# A macbench run", *tables.markdown_of(summary), "## Method", METHOD, *checking])
+    )
+    # The stored summary travels as it is, so that a changed one still fails `verify`. Only its place on this disk goes.
+    try:
+        stored = dict(json.loads((folder / "summary.json").read_bytes()))
+    except (OSError, ValueError, TypeError):
+        stored = msgspec.to_builtins(summary)
+    packed = json.dumps(stored | {"run_dir": folder.name}, indent=1)
+    archive.pack(folder, output, {"README.md": f"{readme}\n".encode(), "summary.json": packed.encode()})

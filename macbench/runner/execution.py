@@ -1,0 +1,154 @@
+"""A run from start to end: checks, downloads, the run folder, the trials and the hashes."""
+
+import contextlib
+import importlib.metadata
+import os
+import platform
+import resource
+import signal
+import threading
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+
+from macbench import store
+from macbench.errors import InputError, MacbenchError, RunError
+from macbench.progress import Progress
+from macbench.records import FORMAT, Machine, RunRecord
+from macbench.runner import provision
+from macbench.runner.planning import HIDDEN, Private
+from macbench.runner.supervisor import Supervisor, Supplies
+from macbench.spec import Finding, Plan
+from macbench.telemetry.monitor import Monitor
+from macbench.text import scrubbed
+from macbench.workloads import datasets
+
+_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+_MOST_SAMPLED = 20_000
+
+
+@dataclass
+class Outcome:
+    folder: Path
+    interrupted: bool = False
+    error: MacbenchError | None = None
+
+
+@contextlib.contextmanager
+def stoppable() -> Iterator[None]:
+    """The first stop signal raises KeyboardInterrupt. Later ones wait, so that cleaning up is never cut short."""
+
+    def stop(*_: object) -> None:
+        for number in previous:
+            signal.signal(number, lambda *_: None)
+        raise KeyboardInterrupt
+
+    numbers = _STOP_SIGNALS if threading.current_thread() is threading.main_thread() else ()
+    # Under nohup a hang-up is meant to be ignored.
+    previous = {
+        n: signal.signal(n, stop) for n in numbers if n != signal.SIGHUP or signal.getsignal(n) != signal.SIG_IGN
+    }
+    try:
+        yield
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)
+
+
+def _allow_open_files() -> None:
+    """A Mac starts with 256, and each stream needs one. Its hard limit reads as infinite, but setting that fails."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = 10_240 if hard == resource.RLIM_INFINITY else min(hard, 10_240)
+    if soft != resource.RLIM_INFINITY and soft < wanted:
+        with contextlib.suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
+
+
+def _gather(plan: Plan, private: Private, machine: Machine, progress: Progress) -> tuple[Supplies, list[Finding]]:
+    supplies, findings = Supplies(machine, private), []
+
+    @contextlib.contextmanager
+    def cell(index: int) -> Iterator[None]:
+        """In a matrix, one target's failure is recorded and the rest go on."""
+        try:
+            yield
+        except MacbenchError as error:
+            supplies.failures[index] = error
+            supplies.provisions.pop(index, None)
+            if plan.kind == "compare" or len(supplies.failures) == len(plan.targets):
+                raise
+            progress.warn(Finding("trial_failed", f"{plan.targets[index].label}: {error}"))
+
+    for index, target in enumerate(plan.targets):
+        with cell(index):
+            supplies.provisions[index] = provision.check(plan, target, private)
+    points = {point for target in plan.targets for point in target.points}
+    for point in sorted(points, key=lambda point: -(point.requests or 512)):
+        if (name := datasets.file_of(point)) and (point.dataset, point.task) not in supplies.items:
+            progress.say(f"Reading {name}")
+            sample = datasets.sample(
+                name, point.task, min((point.requests or 512) * plan.trials, _MOST_SAMPLED), plan.seeds.prompts
+            )
+            supplies.items[point.dataset, point.task] = sample.items
+            findings.append(sample.finding)
+    for index, ready in list(supplies.provisions.items()):
+        with cell(index):
+            provision.fetch(plan, ready, machine, progress)
+    return supplies, findings
+
+
+def _check_resumable(folder: Path, plan: Plan, supplies: Supplies) -> None:
+    stored = store.read(folder)
+    before, now = stored.record.machine, supplies.machine
+    if (before.chip, before.memory_bytes, before.gpu_cores) != (now.chip, now.memory_bytes, now.gpu_cores):
+        raise InputError(f"{folder.name} was measured on another machine ({before.chip}). Start a new run.")
+    for trial in stored.trials:
+        ready, weights = supplies.provisions.get(trial.record.target), trial.record.weights
+        if ready and ready.weights and weights and weights.sha256 != ready.weights.sha256:
+            raise InputError(f"The weights of {weights.name} have changed since {folder.name} began. Start a new run.")
+    for target in plan.targets:
+        if any(
+            value == HIDDEN and key not in supplies.private.extra_body
+            for key, value in target.engine.extra_body.items()
+        ):
+            raise InputError("A secret in --extra-body is not stored. Give the same --extra-body again.")
+
+
+def execute(
+    plan: Plan, private: Private, machine: Machine, place: Path, progress: Progress, resume: bool = False
+) -> Outcome:
+    """`place` is the folder to make the run in, or with `resume` the run's own."""
+    store.check_writable(place)
+    _allow_open_files()
+    with stoppable(), contextlib.ExitStack() as stack:
+        if resume:
+            stack.callback(os.close, store.lock(place))
+        supplies, findings = _gather(plan, private, machine, progress)
+        monitor = Monitor()
+        stack.callback(monitor.stop)
+        monitor.start(plan.power if any(ready.local for ready in supplies.provisions.values()) else "remote")
+        for finding in monitor.sources.findings:
+            progress.warn(finding)
+        if resume:
+            _check_resumable(place, plan, supplies)
+            outcome = Outcome(place)
+        else:
+            plan.findings += findings + monitor.sources.findings
+            versions = {"macbench": importlib.metadata.version("macbench"), "python": platform.python_version()}
+            now = datetime.now(UTC).isoformat(timespec="seconds")
+            record = RunRecord(format=FORMAT, created_utc=now, plan=plan, machine=machine, versions=versions)
+            outcome = Outcome(store.create(place, scrubbed(record)))
+            stack.callback(os.close, store.lock(outcome.folder))
+        supervisor = Supervisor(plan, outcome.folder, supplies, monitor, progress)
+        try:
+            supervisor.run()
+            outcome.error = supervisor.bad_input if len(plan.targets) == 1 and not plan.walk else None
+        except KeyboardInterrupt:
+            outcome.interrupted = True
+        except RunError as error:
+            outcome.error = error
+        monitor.record_to(None)
+        with contextlib.suppress(RunError):  # a full disk has been reported already
+            store.write_json(outcome.folder / store.MANIFEST, store.hashes(outcome.folder))
+    return outcome

@@ -1,0 +1,93 @@
+"""The supervisor's end of a worker process."""
+
+import contextlib
+import os
+import select
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from typing import IO
+
+import msgspec
+
+from macbench.children import Child
+from macbench.errors import InputError, RunError
+from macbench.records import Event
+from macbench.runner.commands import Command, Failed, Ready
+
+_decoder = msgspec.json.Decoder(Event | Ready | Failed)
+_ENVIRONMENT = {"TOKENIZERS_PARALLELISM": "false", "HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
+
+
+class Link:
+    def __init__(self, log: IO[bytes], on_events: Callable[[list[Event]], None], on_wait: Callable[[], None]) -> None:
+        self._on_events, self._on_wait, self._rest = on_events, on_wait, b""
+        self._pipe, theirs = os.pipe()
+        try:
+            self._child = Child(
+                [sys.executable, "-P", "-m", "macbench.runner.worker", str(theirs)],
+                stdin=subprocess.PIPE,
+                stdout=log,
+                stderr=log,
+                pass_fds=[theirs],
+                env=os.environ | _ENVIRONMENT,
+            )
+        finally:
+            os.close(theirs)
+        self.pid = self._child.process.pid
+
+    def call(self, order: Command, patience_s: float) -> None:
+        """Pass on the worker's events until it has carried out the order, or has been silent for too long."""
+        assert self._child.process.stdin
+        with contextlib.suppress(BrokenPipeError):  # the read below finds out why
+            self._child.process.stdin.write(msgspec.json.encode(order) + b"\n")
+            self._child.process.stdin.flush()
+        heard = time.monotonic()
+        while True:
+            self._on_wait()
+            if not select.select([self._pipe], [], [], 0.5)[0]:
+                if time.monotonic() - heard > patience_s:
+                    raise RunError(
+                        f"The engine was silent for {patience_s:.0f} s and was stopped. If it is only slow, raise --timeout."
+                    )
+                continue
+            heard = time.monotonic()
+            match self._read():
+                case Ready():
+                    return
+                case Failed(message, bad_input):
+                    raise InputError(message) if bad_input else RunError(message)
+
+    def _read(self) -> Ready | Failed | None:
+        if not (data := os.read(self._pipe, 2**20)):
+            fate = self._child.fate()
+            hint = (
+                "It may have run out of memory; try a smaller load."
+                if "SIGKILL" in fate
+                else "See the trial's worker.log."
+            )
+            return Failed(f"The worker process {fate}. {hint}")
+        whole, _, self._rest = (self._rest + data).rpartition(b"\n")
+        try:
+            records = _decoder.decode_lines(whole)
+        except msgspec.DecodeError:  # a signal cut a line short
+            return Failed("The worker process was stopped in the middle of a record.")
+        answer = records.pop() if records and isinstance(records[-1], Ready | Failed) else None
+        if records:
+            self._on_events(records)
+        return answer
+
+    def close(self) -> None:
+        """Let the worker hand over what it still holds, then end it."""
+        assert self._child.process.stdin
+        try:
+            self._child.process.terminate()
+            deadline = time.monotonic() + 2
+            while select.select([self._pipe], [], [], max(deadline - time.monotonic(), 0))[0] and not self._read():
+                pass
+        finally:
+            self._child.stop(patience_s=0.2)
+            os.close(self._pipe)
+            with contextlib.suppress(BrokenPipeError):
+                self._child.process.stdin.close()

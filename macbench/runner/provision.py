@@ -1,0 +1,178 @@
+"""Getting a target ready: every check that can be made early, then downloads and conversions."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from macbench import units
+from macbench.backends import profiles, servers
+from macbench.backends.profiles import Profile
+from macbench.backends.servers import Server
+from macbench.backends.wire import is_loopback
+from macbench.errors import InputError
+from macbench.models import aliases, hub, llama, names
+from macbench.models.hub import Source
+from macbench.progress import Progress
+from macbench.records import Machine, Weights
+from macbench.runner.planning import Private
+from macbench.spec import IN_PROCESS, KV_SHARE, URL_BACKEND, Finding, Plan, Point, Target
+from macbench.telemetry.machine import usable_memory_bytes
+from macbench.text import without_home
+from macbench.workloads.trial import beyond_context
+
+
+class DoesNotFit(InputError):
+    """In a matrix, a reason to skip rather than to fail."""
+
+
+@dataclass
+class Provision:
+    target: Target
+    profile: Profile | None = None
+    server: Server | None = None  # one that is already running
+    source: Source | None = None
+    weights: Weights | None = None
+    original: Weights | None = None  # what `weights` was built from
+    tokenizer: Path | None = None
+    draft: Path | None = None
+    context_tokens: int | None = None
+    findings: list[Finding] = field(default_factory=list)
+
+    @property
+    def local(self) -> bool:
+        return not self.server or is_loopback(self.server.url)
+
+    def misfit(self, point: Point, machine: Machine) -> str | None:
+        """Why a point cannot be run, if it cannot."""
+        tokens = tokens_of(point)
+        if self.context_tokens and tokens > self.context_tokens:
+            return beyond_context(tokens, self.context_tokens)
+        if self.weights:
+            cache = (self.weights.kv_bytes_per_token or 0) * tokens * self.target.engine.slots_for(point)
+            need = self.weights.size_bytes + cache * KV_SHARE[self.target.engine.kv_type]
+            return too_large("The weights and their cache need", need, machine)
+        return None
+
+
+def too_large(subject: str, need_bytes: float, machine: Machine) -> str | None:
+    if need_bytes <= (usable := usable_memory_bytes(machine)):
+        return None
+    return f"{subject} about {units.size(need_bytes)} of memory, and {units.size(usable)} is usable. Choose a smaller model or load."
+
+
+def tokens_of(point: Point) -> int:
+    """The context that a point needs, as far as the plan says. For a data set, --prompt-tokens is only a ceiling."""
+    if point.dataset or (point.task and not point.is_ruler):
+        return 0
+    turns = (point.turns or 0) * ((point.output_tokens or 0) + 64)
+    return (point.prompt_tokens or 0) + (turns or point.output_tokens or 128)
+
+
+def _locate(target: Target, name: str, file_format: str) -> Source:
+    base, quant = names.split_quant(name)
+    quant = target.quant or quant
+    found = aliases.build_for(base, file_format, requantize=bool(quant))
+    source = hub.locate(f"{found}:{quant}" if quant else found, file_format, target.engine.trust_remote_code)
+    if source.format == "gguf" and file_format != "gguf":
+        raise InputError(
+            f"{name} is a GGUF, which {target.backend} cannot load. Use llama.cpp, or the model's safetensors."
+        )
+    source.name = name if quant and name != base else base
+    source.quant = names.quant_for(source.quant, file_format) if source.quant else None
+    return source
+
+
+def check(plan: Plan, target: Target, private: Private, dry: bool = False) -> Provision:
+    """All that can be known before a large download."""
+    provision = Provision(target)
+    if target.backend not in (*IN_PROCESS, URL_BACKEND):
+        provision.profile = profiles.load(target.backend)
+    profile, launch = provision.profile, provision.profile and provision.profile.launch
+    if target.engine.draft_model and target.backend != "mlx" and not (launch and "draft" in launch.when):
+        raise InputError(
+            f"--draft-model works with mlx and llama-server, not with {target.label}. Choose one of those."
+        )
+    if target.url and target.url not in private.urls and not is_loopback(target.url):
+        raise InputError("A remote server's address is not stored. Give the same --url again.")
+    if url := (private.urls.get(target.url, target.url) if target.url else profile and not launch and profile.url):
+        if not dry:
+            provision.server = servers.inspect(
+                url, private.headers, target.model, plan.timeout, target.backend if profile else None
+            )
+            provision.findings += provision.server.findings
+            context = provision.server.facts.get("context")
+            provision.context_tokens = context if isinstance(context, int) else None
+    elif file_format := profiles.file_format(target.backend):
+        assert target.model
+        source = provision.source = _locate(target, target.model, file_format)
+        if source.format == "safetensors":
+            from macbench.models import describe
+
+            config = describe.text_config(hub.fetch(source, weights=False))
+            provision.context_tokens = describe.context_tokens(config)
+            if file_format == "gguf":
+                from macbench.models import to_gguf
+
+                to_gguf.check(config, target.model)
+    elif profile and not target.model and not profile.model:
+        raise InputError(f"The backend {target.backend} has no default model. Name one as MODEL.")
+    if not dry:
+        if profile and launch:
+            servers.program(target.backend, profile)
+        if target.backend == "llama.cpp" or (launch and "llama_cpp.server" in launch.command):
+            llama.require()
+    _refuse_beyond_context(plan, provision)
+    return provision
+
+
+def _refuse_beyond_context(plan: Plan, provision: Provision) -> None:
+    longest = max(map(tokens_of, provision.target.points))
+    alone = len(plan.targets) == 1 or plan.kind == "compare"
+    if provision.context_tokens and longest > provision.context_tokens and alone and not plan.walk:
+        raise InputError(beyond_context(longest, provision.context_tokens))
+
+
+def fetch(plan: Plan, provision: Provision, machine: Machine, progress: Progress) -> None:
+    target, source = provision.target, provision.source
+    if source:
+        file_format = profiles.file_format(target.backend) or ""
+        if not source.quant and (reason := too_large(f"{source.name} needs", source.size_bytes or 0, machine)):
+            if len(plan.targets) > 1 and plan.kind != "compare":
+                raise DoesNotFit(reason)
+            progress.warn(Finding("may_not_fit", reason))
+        provision.original, provision.weights = _obtain(source, file_format, plan.weights == "same", progress)
+        provision.context_tokens = provision.weights.context_tokens
+        _refuse_beyond_context(plan, provision)
+        if provision.original.format == "safetensors" or llama.installed():
+            provision.tokenizer = Path(provision.original.path)
+        if target.engine.draft_model:
+            draft = _locate(replace(target, quant=None), target.engine.draft_model, file_format)
+            provision.draft = Path(_obtain(draft, file_format, False, progress)[1].path)
+    if name := target.engine.tokenizer:
+        found = hub.locate(aliases.build_for(name, "safetensors", requantize=True), "tokenizer")
+        if found.format == "gguf":
+            llama.require()
+        provision.tokenizer = hub.fetch(found, weights=found.format == "gguf")
+
+
+def _obtain(source: Source, file_format: str, same: bool, progress: Progress) -> tuple[Weights, Weights]:
+    from macbench.models import build, describe
+
+    if source.missing_bytes != 0:
+        progress.say(
+            f"Downloading {source.name} ({units.size(source.missing_bytes) if source.missing_bytes else 'size unknown'})"
+        )
+    origin = {"name": without_home(source.name), "repo": source.repo, "revision": source.revision}
+    original = replace(describe.describe(hub.fetch(source)), **origin)
+    quant = source.quant or ("F16" if source.format != file_format else None)
+    if quant in (None, "none"):
+        return original, original
+    if original.quantized:
+        raise InputError(
+            f"{source.name} is already quantized. Leave out the quantization, or name the unquantized model."
+        )
+    if file_format == "gguf" and not same and (quant not in ("F16", "F32", "Q8_0") or source.format == "gguf"):
+        llama.require()
+    assert quant
+    return original, replace(describe.describe(build.build(original, file_format, quant, same, progress.say)), **origin)

@@ -1,0 +1,127 @@
+"""A visit: one target kept loaded for one or more trials."""
+
+import contextlib
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from msgspec.structs import replace
+
+from macbench.backends import servers
+from macbench.errors import RunError
+from macbench.records import Event, Machine
+from macbench.runner.commands import Command, Load
+from macbench.runner.link import Link
+from macbench.runner.planning import Private
+from macbench.runner.provision import Provision
+from macbench.spec import Plan
+from macbench.telemetry import machine as machines
+from macbench.telemetry import processes
+
+# Loading and building prompts give no sign of life, and take minutes for the largest models.
+LONG_PATIENCE_S = 900.0
+_LOG_TAIL_BYTES = 32_000
+
+
+class Visit:
+    def __init__(
+        self, provision: Provision, on_events: Callable[[list[Event]], None], on_wait: Callable[[], None]
+    ) -> None:
+        self.provision = provision
+        self.local = provision.local
+        self.engine_pid: int | None = None
+        self._on_events, self._on_wait = on_events, on_wait
+        self._stack = contextlib.ExitStack()
+        self._log, self._log_read = tempfile.TemporaryFile("a+b"), 0  # noqa: SIM115
+
+    def open(
+        self,
+        plan: Plan,
+        private: Private,
+        machine: Machine,
+        slots: int,
+        context_tokens: int,
+        shared_tokenizer: Path | None,
+    ) -> None:
+        provision, target = self.provision, self.provision.target
+        job = Load(
+            backend=target.backend,
+            engine=replace(target.engine, extra_body=target.engine.extra_body | private.extra_body),
+            seeds=plan.seeds,
+            timeout_s=plan.timeout,
+            keep_text=plan.keep_text,
+            model=provision.weights.path if provision.weights else target.model,
+            draft=str(provision.draft) if provision.draft else None,
+            tokenizer=str(provision.tokenizer) if provision.tokenizer else None,
+            shared_tokenizer=str(shared_tokenizer) if shared_tokenizer else None,
+            context_tokens=provision.context_tokens,
+            fast_cores=machines.fast_cores(machine),
+            server=provision.server,
+        )
+        if provision.server:
+            job.headers = private.headers
+            self._find_server(provision.server.url)
+        elif provision.profile:
+            self._launch(job, machine, slots, context_tokens)
+        self._link = Link(self._log, self._on_events, self._on_wait)
+        self._stack.callback(self._link.close)
+        if not job.server:
+            self.engine_pid = self._link.pid
+        self._job = job
+
+    def load(self) -> None:
+        self.call(self._job, max(LONG_PATIENCE_S, self._job.timeout_s))
+
+    def _find_server(self, url: str) -> None:
+        parts = urlsplit(url)
+        pid = processes.listening_on(parts.port or (443 if parts.scheme == "https" else 80)) if self.local else None
+        self.local = self.local and not (pid and processes.is_tunnel(pid))
+        self.engine_pid = pid if self.local else None
+
+    def _launch(self, job: Load, machine: Machine, slots: int, context_tokens: int) -> None:
+        profile, engine = self.provision.profile, job.engine
+        assert profile
+        # Room for a template that is longer than the model's own, rounded as llama.cpp would.
+        context = engine.context or -(-(context_tokens + 64) // 256) * 256
+        values = {
+            "model": job.model,
+            "slots": slots,
+            "prefill_slots": min(slots, 8),
+            "connections": max(point.concurrency or 256 for point in self.provision.target.points) + 8,
+            "context": context,
+            "total_context": context * slots,
+            "threads": engine.threads or 0,
+            "kv_type": engine.kv_type,
+            "prefill_step": engine.prefill_step,
+            "draft": job.draft,
+            "draft_tokens": engine.draft_tokens,
+        }
+        managed = servers.Managed(job.backend, profile, values, self._log)
+        self._stack.callback(managed.stop)
+        try:
+            job.start_s = managed.start()
+        except RunError as error:
+            self._log.seek(0)
+            said = self._log.read()[-2000:].decode(errors="replace").strip().splitlines()
+            raise RunError(f"{error} {f'It said: {said[-1][:300]}' if said else 'It said nothing.'}") from None
+        job.server = servers.inspect(managed.url, {}, managed.model, job.timeout_s, job.backend)
+        job.server.facts = managed.settings() | job.server.facts
+        job.device = "metal" if machine.metal else "cpu" if profile.tested else "unknown"
+        self.engine_pid = managed.child.process.pid
+
+    def call(self, order: Command, patience_s: float) -> None:
+        self._link.call(order, patience_s)
+
+    def new_log(self) -> str:
+        """The end of what the worker and any launched server have printed since the last call."""
+        size = self._log.seek(0, 2)
+        self._log.seek(max(self._log_read, size - _LOG_TAIL_BYTES))
+        self._log_read = size
+        return self._log.read().decode(errors="replace")
+
+    def close(self) -> None:
+        self._stack.close()
+
+    def __del__(self) -> None:
+        self._log.close()
