@@ -16,7 +16,7 @@ _UNUSED = ("model_name", "sample_interval", "quality_metric")
 
 
 def translate(file: Section) -> list[Finding]:
-    """Change `file` in place, and say what was supplied or mapped. Keys that it does not know are left to be refused."""
+    """Change `file` in place, and say what was supplied or mapped. Unknown keys are left to be refused."""
     supplied: dict[str, Any] = {}
     notes: list[str] = []
     place = file.places["hf_model"]

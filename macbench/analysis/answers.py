@@ -12,10 +12,10 @@ _QUESTIONS = {
     "native": "Each side runs its own ecosystem's build, so this compares what you would really use.",
 }
 _ASPECTS = {
-    "decode_tps": ("decodes {:.2f}× as fast as", "decode speed"),
-    "prefill_tps": ("reads prompts {:.2f}× as fast as", "prompt speed"),
-    "output_tps": ("has {:.2f}× the throughput of", "throughput"),
-    "j_per_token": ("spends {:.0%} less energy a token than", "energy"),
+    "decode_tps": ("decodes {} as fast as", "decode speed"),
+    "prefill_tps": ("reads prompts {} as fast as", "prompt speed"),
+    "output_tps": ("has {} the throughput of", "throughput"),
+    "j_per_token": ("spends {} less energy a token than", "energy"),
 }
 
 
@@ -46,7 +46,10 @@ def _curve(curve: Curve, summary: Summary) -> Iterator[str]:
         )
         if load := capacity.rate or capacity.concurrency:
             ceiling = "" if capacity.exceeded else ", the highest load tried"
-            yield f"{who} holds {slo} up to {_load(points[0], load)}{ceiling}, at {figure(capacity.output_tps)} tokens/s in all."
+            yield (
+                f"{who} holds {slo} up to {_load(points[0], load)}{ceiling}, "
+                f"at {figure(capacity.output_tps)} tokens/s in all."
+            )
         else:
             yield f"{who} does not hold {slo} even at {_load(points[0], points[0].params.load)}."
     if rated := [(point.output_tps.value, point.params.load) for point in points if point.valid and point.output_tps]:
@@ -75,7 +78,10 @@ def _target(target: TargetSummary, summary: Summary) -> Iterator[str]:
     for point in points:
         if (quality := point.quality) and not point.params.is_ruler:
             score = quality.scores[quality.metric]
-            yield f"{target.label} scores {score.value:.0%} ({score.low:.0%} to {score.high:.0%}) on {quality.task.rsplit('/', 1)[-1]}."
+            yield (
+                f"{target.label} scores {score.value:.0%} ({score.low:.0%} "
+                f"to {score.high:.0%}) on {quality.task.rsplit('/', 1)[-1]}."
+            )
 
 
 def _comparisons(summary: Summary) -> Iterator[str]:
@@ -126,7 +132,9 @@ def _aspect(name: str, comparisons: list[Comparison]) -> Iterator[str]:
             winner, loser = (first.a, first.b) if verdict == "a" else (first.b, first.a)
             factors = [max(ratio.ratio or 1, 1 / (ratio.ratio or 1)) for ratio in ratios]
             amount = 1 - 1 / min(factors) if name == "j_per_token" else min(factors)
-            yield f"{winner} {claim.format(amount)} {loser}{' or better' * (max(factors) > 1.03 * min(factors))}{where}."
+            shown = f"{amount:.0%}" if name == "j_per_token" else f"{figure(amount)}×"
+            least = "at least " * (max(factors) > 1.03 * min(factors))
+            yield f"{winner} {claim.format(least + shown)} {loser}{where}."
 
 
 def _crossover(singles: list[Comparison]) -> Iterator[str]:
@@ -150,4 +158,7 @@ def _crossover(singles: list[Comparison]) -> Iterator[str]:
         elif len(winners := verdicts - {"tie"}) == 1 and (winner := names.get(winners.pop())):
             outright.setdefault(winner, []).append(f"{prompt:,}")
     for winner, prompts in outright.items():
-        yield f"After prompts of {' and '.join(dict.fromkeys(prompts))} tokens, {winner} finishes first however long the answer."
+        yield (
+            f"After prompts of {' and '.join(dict.fromkeys(prompts))} tokens, "
+            f"{winner} finishes first however long the answer."
+        )

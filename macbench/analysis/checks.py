@@ -108,7 +108,10 @@ def _prompts(point: Point, completed: list[Exchange], prepared: Prepared, advice
     # A conversation may be rendered by another template than the model's own.
     least = 0.8 if estimated or point.turns or point.dataset or point.task else 0.98
     if cut := [e for e in told if e.prompt_tokens < least * e.sent.prompt_tokens - 8]:
-        message = f"The server read {cut[0].prompt_tokens:,} of {'about ' * estimated}{cut[0].sent.prompt_tokens:,} prompt tokens"
+        message = (
+            f"The server read {cut[0].prompt_tokens:,} of "
+            f"{'about ' * estimated}{cut[0].sent.prompt_tokens:,} prompt tokens"
+        )
         yield Finding(
             "prompt_cut", f"{message} ({_share(cut, completed)}). {advice or 'Raise its context length.'}", "invalid"
         )
@@ -138,7 +141,10 @@ def _cache(point: Point, completed: list[Exchange], head_tokens: int) -> Iterato
         )
 
     if hits := [exchange for exchange in told if excess(exchange) > 0]:
-        message = f"{_share(hits, completed)} found more of the prompt cached than planned ({hits[0].cached_tokens:,} tokens)."
+        message = (
+            f"{_share(hits, completed)} found more of the prompt "
+            f"cached than planned ({hits[0].cached_tokens:,} tokens)."
+        )
         # A task's prompts are sent as they are, and its score does not depend on the cache.
         yield Finding(
             "unplanned_cache_hit",
@@ -235,5 +241,8 @@ def _overload(point: Point, trials: list[Measured]) -> Iterator[Finding]:
     if any(map(overloaded, trials)):
         yield Finding(
             "overloaded",
-            f"The queue kept growing at {point.rate:g} requests a second, so latency depends on how long the trial ran.",
+            (
+                f"The queue kept growing at {point.rate:g} requests a second, "
+                "so latency depends on how long the trial ran."
+            ),
         )

@@ -71,7 +71,8 @@ def point_findings(trials: list[Measured], local: bool) -> Iterator[Finding]:
         )
     used = memory(trials)
     swapped = sum(_growth(trials, "swapped_bytes"))
-    # A warm engine reads nothing from disk. A hundred pages for every token means that the weights do not stay in memory.
+    # A warm engine reads nothing from disk. A hundred pages for every token means that the weights
+    # do not stay in memory.
     if (used.pageins_per_token or 0) > 100 or (swapped > _SWAP_BYTES and (used.swapped_bytes_per_token or 0) > 2**20):
         yield Finding(
             "thrashing",

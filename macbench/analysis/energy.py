@@ -62,7 +62,8 @@ def rail_joules(measured: Measured, baseline: Idle | None) -> dict[str, float] |
         joules = power.joules(rail)
         shares = joules * inside / power.seconds
         if baseline and measured.mark("end") is not None:
-            # The machine rests just before and after a trial, so a straddling window owes those moments only idle power.
+            # The machine rests just before and after a trial, so a straddling window owes those
+            # moments only idle power.
             shares = np.where(inside > 0, np.maximum(joules - baseline.rail_w[rail] * (power.seconds - inside), 0), 0)
         totals[rail] = float(shares.sum()) / covered
     prepared = measured.trial.last(Prepared)

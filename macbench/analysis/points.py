@@ -160,15 +160,21 @@ def _sample_findings(plan: Plan, summary: PointSummary) -> Iterable[Finding]:
     statistics = [name.split("_")[1] for name in plan.slo] + ["p95"] * (plan.kind == "sweep")
     hardest = max(statistics, key=SAMPLES_NEEDED.__getitem__, default="mean")
     if 0 < summary.requests.completed < SAMPLES_NEEDED[hardest]:
-        message = f"Too few requests for a true {hardest}, which takes {SAMPLES_NEEDED[hardest]}. Raise --duration or --requests."
+        message = (
+            f"Too few requests for a true {hardest}, "
+            f"which takes {SAMPLES_NEEDED[hardest]}. Raise --duration or --requests."
+        )
         yield Finding("few_samples", message, "warning" if plan.slo else "note")
     if (state := summary.steady_state) and state.status != "windowable":
-        message = "Too short or too uneven for a steady-state window, so figures cover the whole trial. --preset mlperf runs long enough."
+        message = (
+            "Too short or too uneven for a steady-state window, "
+            "so figures cover the whole trial. --preset mlperf runs long enough."
+        )
         yield Finding("no_steady_window", message, "note")
 
 
 def _server_decode_tps(completed: list[Exchange]) -> float | None:
-    """llama-server's own timing, by our definition: its clock also starts at the first token, but it counts that token."""
+    """llama-server's own timing, by our definition: it counts the first token, but not that token's time."""
     timed = [(e.output_tokens - 1, e.done.server_decode_ms) for e in completed if e.done and e.done.server_decode_ms]
     return sum(tokens for tokens, _ in timed) * 1e3 / sum(ms for _, ms in timed) if timed else None
 

@@ -242,7 +242,10 @@ def _compare(stored: StoredRun, summary: Summary) -> None:
             summary.findings += compare.drift(a, b)
             lengths = sorted(point.output_tokens / max(point.requests.completed, 1) for point in (a, b))
             if a.valid and b.valid and lengths[1] > 1.1 * lengths[0] and not a.params.task:
-                message = f"{a.label} and {b.label} wrote answers of different lengths, so only their decode and prompt speeds compare."
+                message = (
+                    f"{a.label} and {b.label} wrote answers of different lengths, "
+                    "so only their decode and prompt speeds compare."
+                )
                 summary.findings.append(Finding("unequal_work", message))
                 for name in {"output_tps", "j_per_token"} & summary.comparisons[-1].metrics.keys():
                     del summary.comparisons[-1].metrics[name]

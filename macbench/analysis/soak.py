@@ -38,7 +38,7 @@ def _spans(measured: Measured) -> tuple[tuple[float, float], tuple[float, float]
 
 
 def _written(measured: Measured, requests: list[Exchange], edges: Floats, skip: int) -> Floats:
-    """Tokens in each interval. A chunk's tokens were written since the chunk before it, and are spread over that time."""
+    """Tokens in each interval. A chunk's tokens are spread over the time since the chunk before it."""
     totals = np.zeros(len(edges))
     for exchange in (exchange for exchange in requests if len(exchange.t_ns) > skip):
         times, written = (exchange.t_ns - measured.start_ns) / 1e9, np.cumsum(exchange.tokens)
@@ -61,7 +61,7 @@ def edges(measured: Measured) -> Floats:
 
 
 def onset(times: Floats, values: Floats) -> float | None:
-    """When a lasting slowdown began: the start of the level, ramp, level shape that fits best, if it is beyond noise."""
+    """When a lasting slowdown began: the start of the level, ramp, level shape that fits best."""
     n = len(values)
     if n < 10:
         return None
@@ -187,7 +187,10 @@ def sentence(soak: Soak) -> str:
             if soak.cause == "heat"
             else "with no sign from clock or thermal pressure that heat was the cause"
         )
-        text = f"Speed fell by {1 - soak.ratio:.0%} from {units.clock(soak.throttle_onset_s)} on, from {burst} to {sustained} tokens/s, {why}"
+        text = (
+            f"Speed fell by {1 - soak.ratio:.0%} from {units.clock(soak.throttle_onset_s)} on, "
+            f"from {burst} to {sustained} tokens/s, {why}"
+        )
         text += ", and had not settled" if soak.steady is False else ""
     if soak.recovery_s is not None and soak.throttle_onset_s is not None:
         text += f"; it was back after {units.clock(soak.recovery_s)} of rest"

@@ -192,8 +192,14 @@ def estimate(
             for name, load in (("Usual", result.expected), ("Peak", result.peak))
             if load
         ]
-        title = f"Estimate{', extrapolated' * result.extrapolated}, not a measurement: {result.label}, {result.prompt_tokens:.0f}→{result.output_tokens:.0f} tokens"
-        caption = f"One machine serves an estimated {units.figure(result.capacity_rps)} requests a second; machines are counted at {estimator.PLANNED_USE:.0%} of that"
+        title = (
+            f"Estimate{', extrapolated' * result.extrapolated}, not a measurement: "
+            f"{result.label}, {result.prompt_tokens:.0f}→{result.output_tokens:.0f} tokens"
+        )
+        caption = (
+            f"One machine serves an estimated {units.figure(result.capacity_rps)} requests a second; "
+            f"machines are counted at {estimator.PLANNED_USE:.0%} of that"
+        )
         header = ["Estimated", "Rate", "Mean\nTTFT", "Mean\nlatency", "Queue\nwait", "Headroom", "Machines\nneeded"]
         terminal.show_table(console(), views.Table(title, header, rows, caption))
     terminal.show_findings(console(stderr=True), result.findings)
@@ -228,5 +234,8 @@ def export(
             _say(f"Wrote {mlperf} in the MLPerf Endpoints format. It is not an MLPerf result.")
             for finding in objections:
                 _say(
-                    f"The checker will give {'a warning' if finding.level == 'note' else 'an error'}, {finding.code}: {finding.message}"
+
+                        f"The checker will give {'a warning' if finding.level == 'note' else 'an error'}, "
+                        f"{finding.code}: {finding.message}"
+
                 )

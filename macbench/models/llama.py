@@ -25,15 +25,15 @@ def installed() -> bool:
 
 def require() -> None:
     # The launcher in scripts/ names its build step here, so that the engine is compiled when first needed.
-    if not installed() and (builder := os.environ.get("MACBENCH_BUILD_LLAMA")):
-        subprocess.run([builder], stdout=sys.stderr, check=False)
+    if not installed() and (setup := os.environ.get("MACBENCH_SETUP")):
+        subprocess.run([setup, "llama"], check=False)
         importlib.invalidate_caches()
     if not installed():
         raise InputError(f"llama.cpp is not installed. {install_hint()}")
 
 
 def install_hint() -> str:
-    if os.environ.get("MACBENCH_BUILD_LLAMA"):
+    if os.environ.get("MACBENCH_SETUP"):
         return "It is compiled when first needed, which takes a C++ compiler and a few minutes."
     if importlib.util.find_spec("pip") or not shutil.which("uv"):
         command = [sys.executable, "-m", "pip", "install", REQUIREMENT]

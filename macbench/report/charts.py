@@ -252,14 +252,16 @@ def _axes(summary: Summary) -> Iterator[Chart]:
     yield Chart(title="Quality against energy", x="J/request", y="Score, %", series=scored)
 
 
+def _row_name(summary: Summary, point: PointSummary) -> str:
+    return f"{point.label}, " * (len(summary.targets) > 1) + point.params.describe()
+
+
 def _throughput(summary: Summary) -> Iterator[Chart]:
-    series = [
-        Series(target.label, target.label, [
-            Dot(rate.value, f"{p.label}, " * (len(summary.targets) > 1) + p.params.describe(), views.with_spread(rate), p.valid, rate.low, rate.high)
-            for p in summary.points if p.label == target.label and (rate := p.output_tps)
-        ], line=False)
-        for target in summary.targets
-    ]  # fmt: skip
+    series = [Series(target.label, target.label, [], line=False) for target in summary.targets]
+    for point in summary.points:
+        if rate := point.output_tps:
+            dot = Dot(rate.value, _row_name(summary, point), views.with_spread(rate), point.valid, rate.low, rate.high)
+            next(own for own in series if own.owner == point.label).dots.append(dot)
     if summary.kind == "run" and 1 < len(summary.points) <= 40:
         yield Chart(title="Total throughput, with 95% intervals", x="Tokens/s in all", series=series, rows=True)
 
@@ -301,7 +303,7 @@ def _latencies(analysis: Analysis) -> Iterator[Chart]:
             ]
             if values:
                 low, middle, high = np.percentile(values, [5, 50, 95]).tolist()
-                row = f"{point.label}, " * (len(analysis.summary.targets) > 1) + point.params.describe()
+                row = _row_name(analysis.summary, point)
                 hover = f"p5 {millis(low)}, p50 {millis(middle)}, p95 {millis(high)}, n = {len(values)}"
                 series.setdefault(point.label, []).append(Dot(middle, row, hover, point.valid, low, high))
         yield Chart(

@@ -1,4 +1,4 @@
-"""A concurrency sweep as a bundle in the MLPerf Endpoints format. It is not, and never claims to be, an MLPerf result."""
+"""A concurrency sweep as a bundle in the MLPerf Endpoints format. It is not an MLPerf result."""
 
 import math
 import re
@@ -56,9 +56,10 @@ def export(analysis: Analysis, folder: Path, label: str | None, accuracy: list[S
         concurrency: _results(summary.points[index], analysis.trials[index]) for concurrency, index in points.items()
     }
     best = max(result["system_tps"] for result in results.values())
+    system = "remote" if _remote(target) else _canonical(summary.machine.chip)
     files: dict[str, Any] = {}
     for concurrency, index in points.items():
-        place = f"results/{_canonical(summary.machine.chip if not _remote(target) else 'remote')}/{_canonical(target.model)}/r{concurrency}"
+        place = f"results/{system}/{_canonical(target.model)}/r{concurrency}"
         files[f"{place}/point.yaml"] = _point(summary, target, summary.points[index], analysis.trials[index], regions)
         files[f"{place}/result_summary.json"] = results[concurrency]
         files[f"{place}/system_desc.json"] = _system(summary, target, max(points)) | {
@@ -242,7 +243,7 @@ def _system(summary: Summary, target: TargetSummary, most: int) -> dict[str, Any
 def _accuracy(
     runs: list[Summary], summary: Summary, target: TargetSummary, regions: dict[int, str | None]
 ) -> dict[int, list[dict[str, Any]]]:
-    """Real scores of the same system at the curve's own loads: the highest in each region, as more would be an error."""
+    """Real scores of the same system at the curve's own loads: one in each region, as the format demands."""
     found: dict[int, list[dict[str, Any]]] = {}
     for run in runs:
         twins = [
@@ -255,7 +256,10 @@ def _accuracy(
         ]
         if run is not summary and (not scored or run.machine.chip != summary.machine.chip):
             raise InputError(
-                f"{run.run_dir} has no task scores for this system at the sweep's loads. Run --task with the same --concurrency."
+
+                    f"{run.run_dir} has no task scores for this system at the sweep's loads. "
+                    "Run --task with the same --concurrency."
+
             )
         for point in scored:
             assert point.quality and point.params.concurrency
@@ -307,8 +311,8 @@ def _readme(summary: Summary, objections: list[Finding]) -> str:
         "# A macbench run in the MLPerf Endpoints format",
         "This is not an MLPerf result: macbench made it, not the reference client, and MLCommons has not reviewed it.",
         "Figures cover each whole point. Prompts are macbench's generated text unless `dataset` names a file, and each "
-        "opens with words of its own in place of a salt. The model seed reaches in-process engines only; servers are sent "
-        "none. The warm-up logs are in the run folder. A core count of 0 means that the machine could not be seen.",
+        "opens with words of its own in place of a salt. The model seed reaches in-process engines only. "
+        "The warm-up logs are in the run folder. A core count of 0 means that the machine could not be seen.",
         "## What the checker will object to",
         "\n".join(f"- `{finding.code}`: {finding.message}" for finding in objections),
         *tables.markdown_of(summary),

@@ -50,7 +50,10 @@ def _headlines(summary: Summary) -> Iterator[tuple[str, str]]:
             if (ratio := first.metrics.get(name)) and ratio.ratio:
                 yield (
                     f"{figure(ratio.ratio)}×",
-                    f"{views.METRIC_NAMES[name][0]}, {first.b} over {first.a}{' (inconclusive)' * (ratio.verdict == 'inconclusive')}",
+                    (
+                        f"{views.METRIC_NAMES[name][0]}, "
+                        f"{first.b} over {first.a}{' (inconclusive)' * (ratio.verdict == 'inconclusive')}"
+                    ),
                 )
     elif valid and len(summary.targets) == 1:
         point, about = valid[0], "~" * (valid[0].token_counts == "estimated")

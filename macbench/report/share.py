@@ -10,9 +10,9 @@ from macbench.report import archive, tables
 
 METHOD = """\
 TTFT runs from when a request was due to its first generated token. Decode speed is the tokens after the first chunk \
-over the time they took. Total throughput is all output tokens over the measured window. Warm-up is left out. Rates are \
-medians of the trials, with 95% t-intervals on their logarithms. Energy is CPU + GPU + ANE as the chip reports it, not \
-wall power."""
+over the time they took. Total throughput is all output tokens over the measured window. Warm-up is left out. \
+Rates are medians of the trials, with 95% t-intervals on their logarithms. Energy is CPU + GPU + ANE as the chip \
+reports it, not wall power."""
 
 
 def export(analysis: Analysis, output: Path) -> None:

@@ -24,8 +24,13 @@ from macbench.text import scrubbed
 _PHASE_S = 2.0
 _AGREE_WITHIN = 0.15
 _ENGINE_PROBES = {
-    "mlx": "import mlx.core as m, mlx_lm; m.eval(m.ones(8).sum()); print(m.__version__, 'on', 'Metal' if m.metal.is_available() else 'the CPU')",
-    "llama.cpp": "import llama_cpp as l; print(l.__version__, 'on', 'the GPU' if l.llama_supports_gpu_offload() else 'the CPU')",
+    "mlx": (
+        "import mlx.core as m, mlx_lm; m.eval(m.ones(8).sum()); print(m.__version__, "
+        "'on', 'Metal' if m.metal.is_available() else 'the CPU')"
+    ),
+    "llama.cpp": (
+        "import llama_cpp as l; print(l.__version__, 'on', 'the GPU' if l.llama_supports_gpu_offload() else 'the CPU')"
+    ),
 }
 # Stops by itself, and says when the load has begun.
 _LOAD = """
@@ -142,8 +147,12 @@ def _mean_w(samples: list[Power], start_ns: int, end_ns: int) -> float | None:
 
 def _power() -> Iterator[Check]:
     fixes = {
-        "powermetrics": f"To allow it without a password, run `sudo visudo -f /etc/sudoers.d/macbench` and add: {sudoers_line()}",
-        "macmon": "For temperatures and fans, and for power without a password: `brew install macmon` (0.9.0 or later).",
+        "powermetrics": (
+            f"To allow it without a password, run `sudo visudo -f /etc/sudoers.d/macbench` and add: {sudoers_line()}"
+        ),
+        "macmon": (
+            "For temperatures and fans, and for power without a password: `brew install macmon` (0.9.0 or later)."
+        ),
     }
     samples: dict[str, list[Power]] = {}
     with contextlib.ExitStack() as stack:
@@ -173,13 +182,19 @@ def _power() -> Iterator[Check]:
     busy_w = {}
     for name, own in samples.items():
         idle, busy = _mean_w(own, rest, rested), _mean_w(own, loaded, end)
-        detail = f"{units.figure(idle)} W at rest, {units.figure(busy)} W under load{', custom' * own[0].source.startswith('custom')}"
+        detail = (
+            f"{units.figure(idle)} W at rest, "
+            f"{units.figure(busy)} W under load{', custom' * own[0].source.startswith('custom')}"
+        )
         if idle is None or busy is None or busy < 1.2 * idle + 0.5:
             yield Check(
                 name,
                 "attention",
                 detail,
-                "Its power did not follow the load. Close other programs and try again; if it stays so, do not trust it.",
+                (
+                    "Its power did not follow the load. "
+                    "Close other programs and try again; if it stays so, do not trust it."
+                ),
             )
         else:
             busy_w[name] = busy

@@ -58,7 +58,10 @@ class Provision:
 def too_large(subject: str, need_bytes: float, machine: Machine) -> str | None:
     if need_bytes <= (usable := usable_memory_bytes(machine)):
         return None
-    return f"{subject} about {units.size(need_bytes)} of memory, and {units.size(usable)} is usable. Choose a smaller model or load."
+    return (
+        f"{subject} about {units.size(need_bytes)} of memory, "
+        f"and {units.size(usable)} is usable. Choose a smaller model or load."
+    )
 
 
 def tokens_of(point: Point) -> int:
@@ -161,7 +164,10 @@ def _obtain(source: Source, file_format: str, same: bool, progress: Progress) ->
 
     if source.missing_bytes != 0:
         progress.say(
-            f"Downloading {source.name} ({units.size(source.missing_bytes) if source.missing_bytes else 'size unknown'})"
+
+                f"Downloading {source.name} "
+                f"({units.size(source.missing_bytes) if source.missing_bytes else 'size unknown'})"
+
         )
     origin = {"name": without_home(source.name), "repo": source.repo, "revision": source.revision}
     original = replace(describe.describe(hub.fetch(source)), **origin)

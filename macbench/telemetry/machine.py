@@ -42,7 +42,8 @@ def identify() -> Machine:
 def _mac() -> Machine:
     values = darwin.sysctl(
         "machdep.cpu.brand_string", "hw.model", "hw.memsize", "kern.osversion", "sysctl.proc_translated",
-        "kern.hv_vmm_present", "iogpu.wired_limit_mb", *(f"{tier}.{key}" for tier in _TIERS for key in ("name", "physicalcpu")),
+        "kern.hv_vmm_present", "iogpu.wired_limit_mb",
+        *(f"{tier}.{key}" for tier in _TIERS for key in ("name", "physicalcpu")),
     )  # fmt: skip
 
     def number(key: str) -> int | None:

@@ -107,7 +107,7 @@ class Source:
 
 
 def start(name: str, sink: Callable[[Power], None]) -> Source:
-    """Start a source and wait for its first sample. A sudoers rule can pin the arguments, so no other probe would do."""
+    """Start a source and wait for its first sample. Under a pinned sudoers rule no other probe would work."""
     label, sudo = f"custom ({name} stand-in)" if darwin.stand_in() else name, False
     reader: Reader
     if name == "powermetrics" and (custom := os.environ.get("MACBENCH_POWERMETRICS")):

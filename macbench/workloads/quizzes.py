@@ -55,7 +55,10 @@ def _summarization(random: Random) -> Item:
         "Tea was served afterwards. A second study will begin next spring.",
         random,
     )
-    summary = f"{topic.capitalize()} near the {place} {moved} by {amount} percent last year. {name} said the reason was {cause}."
+    summary = (
+        f"{topic.capitalize()} near the {place} {moved} by {amount} percent last year. "
+        f"{name} said the reason was {cause}."
+    )
     return tasks.summarization({"article": article, "highlights": summary}, Path())
 
 
@@ -63,7 +66,10 @@ def _sql(random: Random) -> Item:
     jobs, places = random.sample(WORDS["job"], 3), random.sample(WORDS["place"], 3)
     names, ages = random.sample(WORDS["name"], 12), random.sample(range(20, 70), 12)
     rows = [f"('{names[i]}', '{jobs[i % 3]}', '{places[i // 4]}', {ages[i]})" for i in range(12)]
-    script = f"CREATE TABLE people (name TEXT, job TEXT, place TEXT, age INTEGER); INSERT INTO people VALUES {','.join(rows)};"
+    script = (
+        "CREATE TABLE people (name TEXT, job TEXT, place TEXT, "
+        f"age INTEGER); INSERT INTO people VALUES {','.join(rows)};"
+    )
     age, top = sorted(ages)[random.randint(2, 9)], random.randint(2, 6)
     question, query = random.choice(
         [

@@ -18,6 +18,8 @@ NO_ANSWER = "unanswerable"
 SQL_TIME_LIMIT_S = 5.0
 _SQL_MAX_ROWS = 100_000
 _ECHO_WORDS = 24
+# From its first word to a semicolon or a blank line.
+_QUERY = re.compile(r"(?is)\b(?:select|with\s+(?:recursive\s+)?\w+\s*(?:\(.*?\)\s*)?as)\b(?:'[^']*'|(?!\n\n)[^;])*")
 _READING = (sqlite3.SQLITE_SELECT, sqlite3.SQLITE_READ, sqlite3.SQLITE_FUNCTION, sqlite3.SQLITE_RECURSIVE)
 
 
@@ -85,8 +87,7 @@ def run_query(key: str, query: str) -> list[tuple[Any, ...]] | None:
 
 def _sql(item: Item, answer: str) -> Scores:
     fenced = re.search(r"(?s)```(?:\w+\n)?(.*?)(?:```|$)", answer)
-    query = re.search(r"""(?is)\b(?:select|with\s+(?:recursive\s+)?\w+\s*(?:\(.*?\)\s*)?as)\b(?:'[^']*'|(?!\n\n)[^;])*""",
-                      fenced[1] if fenced else answer)  # fmt: skip
+    query = _QUERY.search(fenced[1] if fenced else answer)
     got, wanted = run_query(item.key, query[0]) if query else None, run_query(item.key, item.references[0])
     if got is None or wanted is None:
         return {"execution_match": 0.0}

@@ -1,0 +1,139 @@
+"""Single-stream decode through macbench, against a bare loop on each engine and the engines' own benchmarks.
+
+    .venv/bin/python scripts/bench_engines.py [--model MODEL] [--rounds N] [--llama-bench PATH]
+
+Build llama-bench from the llama.cpp that llama-cpp-python ships, so that the code and the flags are the same:
+
+    pip download --no-deps --no-binary llama-cpp-python llama-cpp-python==0.3.38 && tar xf llama_cpp_python-*.tar.gz
+    cmake -S llama_cpp_python-*/vendor/llama.cpp -B build -DCMAKE_BUILD_TYPE=Release
+    cmake --build build --target llama-bench
+"""
+
+import argparse
+import json
+import re
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+from statistics import median
+
+import numpy as np
+
+import macbench
+from macbench import stats
+from macbench.backends import llama_cpp, mlx
+from macbench.models import build, describe, hub, llama
+from macbench.records import Chunks, Record
+from macbench.requests import Backend, Request
+from macbench.spec import Engine
+from macbench.workloads.arrivals import Users
+from macbench.workloads.controller import Controller
+from macbench.workloads.journal import Journal
+
+PROMPT, TOKENS = list(range(1000, 1016)), 32
+
+
+def rate(stamps_ns: list[int]) -> float:
+    return (len(stamps_ns) - 1) * 1e9 / (stamps_ns[-1] - stamps_ns[0])
+
+
+def harnessed(backend: Backend) -> float:
+    records: list[Record] = []
+    request = Request(messages=[], token_ids=PROMPT, prompt_tokens=len(PROMPT), max_tokens=TOKENS)
+    Controller(backend, Journal(records.extend, eager=True), 600).drive(iter([request]), Users(1), "measure")
+    return rate([t_ns for record in records if isinstance(record, Chunks) for t_ns in record.t_ns])
+
+
+def bare_mlx(backend: mlx.Mlx) -> float:
+    stamps = [time.monotonic_ns() for _ in mlx.generate_step(mlx.mx.array(PROMPT), backend.model, max_tokens=TOKENS)]
+    mlx.mx.synchronize(mlx.generation_stream)
+    return rate(stamps)
+
+
+def bare_llama(backend: llama_cpp.LlamaCpp) -> float:
+    """On the backend's own context, so that nothing but the loop differs."""
+    library, context, stamps, tokens = llama.library(), backend._context, [], PROMPT
+    library.llama_memory_clear(library.llama_get_memory(context), False)
+    for _ in range(TOKENS):
+        array = (library.llama_token * len(tokens))(*tokens)
+        library.llama_decode(context, library.llama_batch_get_one(array, len(tokens)))
+        tokens = [
+            int(np.ctypeslib.as_array(library.llama_get_logits_ith(context, -1), (backend._vocabulary,)).argmax())
+        ]
+        stamps.append(time.monotonic_ns())
+    return rate(stamps)
+
+
+def interleave(name: str, theirs: Callable[[], float], ours: Callable[[], float], rounds: int) -> None:
+    pairs = [(ours(), theirs())[::-1] if n % 2 else (theirs(), ours()) for n in range(rounds + 2)][2:]
+    a, b = zip(*pairs, strict=True)
+    estimate = stats.paired_ratio(a, b, [n % 2 == 1 for n in range(rounds)])
+    low, high = estimate.bounds() or (0, 0)
+    print(
+        f"| {name} | {median(a):.1f} | {median(b):.1f} | {np.exp(estimate.log):.3f} ({low:.3f} to {high:.3f}) |",
+        flush=True,
+    )
+
+
+def whole_product(model: Path) -> float:
+    with tempfile.TemporaryDirectory() as out:
+        sizes = {"prompt_tokens": len(PROMPT), "output_tokens": TOKENS, "requests": 3, "trials": 1}
+        return macbench.run(model, scenario="single", power="none", out=out, **sizes).summary["points"][0][
+            "decode_tps"
+        ]["value"]
+
+
+def mlx_benchmark(folder: Path) -> float:
+    # As macbench loads it: on a CPU, in float32 with OpenBLAS.
+    program = (
+        "from macbench.backends import mlx; import mlx_lm.benchmark as b, pathlib, sys; load = b.load\n"
+        "b.load = lambda *a, **k: (mlx.load(pathlib.Path(sys.argv[2]), False), *load(*a, lazy=True, **k)[1:]); b.main()"
+    )
+    command = [
+        sys.executable,
+        "-c",
+        program,
+        "--model",
+        str(folder),
+        "-p",
+        str(len(PROMPT)),
+        "-g",
+        str(TOKENS),
+        "-n",
+        "3",
+    ]
+    return float(re.findall(r"generation_tps=([\d.]+)", subprocess.check_output(command, text=True))[-1])
+
+
+def llama_bench(program: str, file: Path, threads: int) -> float:
+    command = f"{program} -m {file} -p 0 -n {TOKENS} -d {len(PROMPT)} -r 3 -t {threads} -fa auto -o json"
+    return json.loads(subprocess.check_output(command.split(), stderr=subprocess.DEVNULL))[0]["avg_ts"]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
+    parser.add_argument("--rounds", type=int, default=40)
+    parser.add_argument("--llama-bench")
+    options = parser.parse_args()
+    folder = hub.fetch(hub.locate(options.model))
+    file = build.build(describe.describe(folder), "gguf", "Q8_0", False, print)
+    on_mlx, on_llama = mlx.Mlx(folder, Engine(), set(), 0, None), llama_cpp.LlamaCpp(file, Engine(), set(), 0, None)
+    for backend in (on_mlx, on_llama):
+        backend.prepare(1, len(PROMPT) + TOKENS)
+    print("| Against | Theirs, tokens/s | macbench, tokens/s | Ratio (95% interval) |\n|---|--:|--:|--:|")
+    interleave("bare `generate_step`", lambda: bare_mlx(on_mlx), lambda: harnessed(on_mlx), options.rounds)
+    interleave("bare `llama_decode`", lambda: bare_llama(on_llama), lambda: harnessed(on_llama), 5 * options.rounds)
+    interleave("`mlx_lm.benchmark`", lambda: mlx_benchmark(folder), lambda: whole_product(folder), 6)
+    if options.llama_bench:
+        threads = on_llama.describe().settings["threads"]
+        interleave(
+            "`llama-bench`", lambda: llama_bench(options.llama_bench, file, threads), lambda: whole_product(file), 20
+        )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,91 @@
+"""Verdicts, on simulated trials whose true ratio is known."""
+
+import json
+
+import numpy as np
+import pytest
+from helpers import cli
+from virtual import VirtualBackend, simulate
+
+import macbench
+from macbench import stats
+from macbench.analysis import answers, compare
+from macbench.runner import schedule
+from macbench.runner.planning import make
+from macbench.spec import Point
+from macbench.summary import Comparison, Ratio
+from macbench.telemetry.machine import identify
+
+
+def verdicts(true_ratio, noise, drift, trials=4, repeats=1000):
+    random, swapped = np.random.default_rng(0), [n % 2 == 1 for n in range(trials)]
+    for _ in range(repeats):
+        speeds = np.exp(drift * np.arange(2 * trials) + random.normal(0, noise, 2 * trials)).reshape(-1, 2)
+        a, b = np.where(np.array(swapped)[:, None], speeds[:, ::-1], speeds).T
+        yield compare.judge(stats.paired_ratio(a, b * true_ratio, swapped), True, 0.02, trials)
+
+
+@pytest.mark.parametrize(("noise", "drift"), [(0.01, -0.03), (0.05, -0.01), (0.1, 0)])
+def test_equal_engines_rarely_get_a_winner_and_intervals_cover_the_truth(noise, drift):
+    assert np.mean([ratio.verdict in "ab" for ratio in verdicts(1, noise, drift)]) <= 0.05
+    assert 0.93 <= np.mean([ratio.low <= 1.1 <= ratio.high for ratio in verdicts(1.1, noise, drift)]) <= 0.97
+
+
+def test_a_tie_a_winner_and_the_trials_that_would_settle_the_rest():
+    judged = [
+        compare.judge(stats.Estimate(log, error, 2), False, 0.02, 4)
+        for log, error in ((0, 0.001), (0.2, 0.01), (0.06, 0.02))
+    ]
+    assert [(ratio.verdict, ratio.trials_needed) for ratio in judged] == [
+        ("tie", None),
+        ("a", None),
+        ("inconclusive", 8),
+    ]
+
+
+def test_sides_alternate():
+    plan, _ = make("compare", {"scenario": ["batch"]}, None, None, identify())
+    assert [step.target for step in schedule.fixed(plan)] == [0, 1, 1, 0, 0, 1, 1, 0]
+
+
+def test_drift_is_flagged(tmp_path):
+    def side(*speeds):
+        beats = iter(speeds)
+        folder = simulate(
+            tmp_path,
+            [Point(prompt_tokens=9, output_tokens=99, requests=1)],
+            lambda: VirtualBackend(1, next(beats)),
+            trials=4,
+        )
+        return macbench.load(folder)._analysis.summary.points[0]
+
+    assert [finding.code for finding in compare.drift(side(10, 13, 14, 17), side(11, 12, 15, 16))] == ["drift"]
+    assert not list(compare.drift(side(10, 11, 10, 11), side(11, 10, 11, 10)))
+
+
+def test_the_answer_length_at_which_the_winner_changes():
+    metrics = {"ttft_ms": Ratio(3, 2, 4, "a", a=500, b=1500), "decode_tps": Ratio(2, 1.9, 2.1, "b", a=50, b=100)}
+    [sentence] = answers._crossover(
+        [Comparison(a="A", b="B", params=Point(prompt_tokens=2048), kl=None, pairs=4, metrics=metrics)]
+    )
+    assert "A finishes first for answers under about 101 tokens, and B for longer" in sentence
+
+
+def stored(tmp_path, tpot_ms, output_tokens=50):
+    beats = iter(tpot_ms * np.array([1, 1.003, 0.997]))
+    return simulate(
+        tmp_path,
+        [Point(prompt_tokens=9, output_tokens=output_tokens, requests=2)],
+        lambda: VirtualBackend(100, next(beats)),
+        trials=3,
+    )
+
+
+def test_diff_gates_on_a_regression_and_refuses_unlike_points(tmp_path):
+    old, slower = stored(tmp_path, 10), stored(tmp_path, 11)
+    result = json.loads(cli("diff", old, slower, "--fail-on-regression", "5%", "--json", code=1).stdout)
+    decode = result["comparisons"][0]["metrics"]["decode_tps"]
+    assert (decode["ratio"], decode["verdict"]) == (pytest.approx(1 / 1.1), "a")
+    assert "decode tok/s" in cli("diff", old, slower, "--fail-on-regression", "15%").stdout
+    assert not cli("diff", slower, old, "--fail-on-regression", "5%").stderr
+    assert "no point in common" in cli("diff", old, stored(tmp_path, 10, 51), code=2).stderr

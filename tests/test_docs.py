@@ -1,0 +1,72 @@
+"""The manual describes the product that is here."""
+
+import json
+import os
+import re
+import shlex
+
+import pytest
+import typer.main
+from helpers import ROOT
+from msgspec.structs import replace
+from virtual import MACHINE
+
+import macbench
+from macbench import config
+from macbench.backends import profiles
+from macbench.cli import main, measure
+from macbench.options import OPTIONS
+from macbench.runner import planning
+
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def blocks(language, pages=PAGES):
+    return [block for page in pages for block in re.findall(rf"(?s)```{language}\n(.*?)```", page.read_text())]
+
+
+COMMANDS = [match for block in blocks("sh") for match in re.findall(r"(?m)^(?:scripts/)?macbench (.+)", block)]
+
+
+@pytest.mark.parametrize("line", COMMANDS)
+def test_each_command_parses_and_gives_a_plan(line):
+    name, *arguments = shlex.split(line, comments=True)
+    given = typer.main.get_command(main.app).commands[name].make_context(name, arguments).params
+    assert given.keys() & {"as_json", "archive"}
+    if name in measure.HELP:
+        flags = config.check_flags({key: value for key, value in given.items() if key in OPTIONS and value})
+        assert planning.make(name, flags, given["preset"], None, replace(MACHINE, metal=True))[0].targets[0].points
+
+
+def test_the_examples_load(tmp_path, monkeypatch, capsys):
+    for name in ("commands", "servers"):
+        (tmp_path / f"{name}.yaml").write_text(blocks("yaml", [ROOT / "docs" / f"{name}.md"])[0])
+    assert (
+        len(config.load(tmp_path / "commands.yaml").workloads) == 2
+        and profiles.load(str(tmp_path / "servers.yaml")).launch
+    )
+    monkeypatch.chdir(ROOT)
+    exec(blocks("python")[0], {})
+    assert "decode_tps" in capsys.readouterr().out
+
+
+def test_every_finding_is_explained():
+    source = "".join(path.read_text() for path in ROOT.glob("macbench/**/*.py") if path.name != "mlperf.py")
+    raised = {
+        code for pair in re.findall(r'Finding\(\s*"(\w+)"(?: if [^,]*? else "(\w+)")?', source) for code in pair if code
+    }
+    explained = re.findall(r"(?m)^\| (`.*?) \|", (ROOT / "docs" / "findings.md").read_text())
+    assert raised == set(re.findall(r"`(\w+)`", "".join(explained)))
+
+
+def test_links_lead_somewhere():
+    links = [(page, link) for page in PAGES for link in re.findall(r"\]\((?!http)([^)#]+)", page.read_text())]
+    assert links and not [link for page, link in links if not (page.parent / link).exists()]
+
+
+@pytest.mark.parametrize("name", ["config", "summary"])
+def test_the_published_schemas_are_current(name):
+    path = ROOT / "docs" / f"{name}.schema.json"
+    if os.environ.get("UPDATE_SCHEMAS"):
+        path.write_text(json.dumps(macbench.schema(name), indent=1) + "\n")
+    assert json.loads(path.read_text()) == macbench.schema(name)

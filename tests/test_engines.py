@@ -1,0 +1,211 @@
+"""The real engines and servers."""
+
+import json
+import shutil
+
+import psutil
+import pytest
+from helpers import cli, codes, measure, single
+
+import macbench
+from macbench.backends.llama_cpp import LlamaCpp
+from macbench.backends.mlx import Mlx
+from macbench.models import hub, to_gguf
+from macbench.records import Done
+from macbench.requests import Request
+from macbench.spec import Engine
+
+ENGINES = ["mlx", "llama.cpp"]
+SMALL = {
+    "prompt_tokens": 48,
+    "output_tokens": 6,
+    "requests": 1,
+    "batch_size": 2,
+    "concurrency": 2,
+    "threads": 1,
+    "warmup": 0,
+}
+
+
+def needs(program):
+    return pytest.mark.skipif(not shutil.which(program), reason=f"{program} is not on the PATH")
+
+
+@pytest.mark.parametrize("backend", [*ENGINES, "mlx-server"])
+def test_the_real_model_runs_all_three_scenarios_with_exact_counts(smol, backend):
+    summary = measure(smol, backend=backend, **SMALL)
+    assert summary["valid"] and ("cpu_run" in codes(summary)) != summary["machine"]["metal"]
+    found = [(p["scenario"], p["prompt_tokens"], p["output_tokens"], p["token_counts"]) for p in summary["points"]]
+    assert found == [("single", 48, 6, "exact"), ("batch", 96, 12, "exact"), ("server", 96, 12, "exact")]
+    [target] = summary["targets"]
+    assert len(target["weights"]["revision"]) == 40 and target["engine"]["versions"] and target["load_s"] > 0
+    assert summary["points"][0]["memory"]["peak_rss_bytes"] > 250e6
+
+
+def generate(backend, prompts, reuse=False):
+    for index, prompt in enumerate(prompts):
+        backend.submit(
+            Request(id=index, messages=[], token_ids=prompt, prompt_tokens=len(prompt), max_tokens=8, reuse=reuse)
+        )
+    tokens, cached = [[] for _ in prompts], {}
+    while len(cached) < len(prompts):
+        for event in backend.poll(0):
+            cached.update({event.id: event.cached_tokens}) if isinstance(event, Done) else tokens[event.id].append(
+                event.piece
+            )
+    return tokens, [cached[index] for index in range(len(prompts))]
+
+
+@pytest.fixture(params=ENGINES)
+def engine(request, tiny_model, tmp_path):
+    if request.param == "mlx":
+        return Mlx(tiny_model("qwen3"), Engine(prefill_step=16), set(), 0, None)
+    to_gguf.convert(tiny_model("qwen3"), tmp_path / "model.gguf", "F32")
+    return LlamaCpp(tmp_path / "model.gguf", Engine(threads=1, prefill_step=16), set(), 0, None)
+
+
+def test_batching_and_reuse_change_no_answer(engine):
+    prompts = [[*range(300, 340), *range(start, start + length)] for start, length in ((400, 9), (500, 30), (600, 3))]
+    engine.prepare(1, 128)
+    alone, cached = generate(engine, prompts)
+    assert cached == [0, 0, 0] and alone[0] != alone[1]
+    for slots in (1, 2):
+        engine.prepare(slots, 128)
+        assert generate(engine, prompts) == (alone, [0, 0, 0])
+        engine.prepare(slots, 128)
+        generate(engine, [[*range(300, 340), 7, 8]], reuse=True)
+        assert generate(engine, prompts, reuse=True) == (alone, [40, 40, 40])
+
+
+def test_a_cancelled_request_frees_its_slot(engine):
+    engine.prepare(1, 128)
+    engine.submit(Request(id=9, messages=[], token_ids=[5, 6], prompt_tokens=2, max_tokens=99))
+    engine.poll(0)
+    engine.cancel(9)
+    assert len(generate(engine, [[7, 8]])[0][0]) == 8
+
+
+@pytest.mark.parametrize("backend", ENGINES)
+def test_settings_are_recorded_as_applied(tiny_model, backend):
+    point = single(
+        tiny_model("qwen3"), backend=backend, quant="4bit", kv_type="q8_0", threads=1, prefill_step=32, temperature=0.7
+    )
+    assert (
+        point["output_tokens"] == 32 and "8" in point["settings"]["kv_type"] and point["settings"]["temperature"] == 0.7
+    )
+    assert (
+        point["settings"]["prefill_step"] == 32
+        and 4.4 < macbench.load().summary["targets"][0]["weights"]["bits_per_weight"] < 7
+    )
+
+
+@pytest.mark.parametrize("backend", [*ENGINES, pytest.param("llama-server", marks=needs("llama-server"))])
+def test_the_cached_count_is_the_planned_one(smol, tiny_model, backend):
+    model = smol if backend == "llama-server" else tiny_model()
+    point = single(model, backend=backend, cache_hit=0.75, prompt_tokens=160, output_tokens=4, threads=1, warmup=0)
+    assert (point["cache"]["cached_tokens"], point["cache"]["planned_tokens"], point["prompt_tokens"]) == (
+        120,
+        120,
+        320,
+    )
+
+
+@pytest.mark.parametrize("backend", ENGINES)
+def test_a_conversation_reuses_each_earlier_turn(tiny_model, backend):
+    turns = measure(tiny_model(), backend=backend, preset="agent", prompt_tokens=128, turns=3, threads=1)["points"][0][
+        "turns"
+    ]
+    assert [turn["cached_tokens"] for turn in turns] == [0, turns[0]["prompt_tokens"], turns[1]["prompt_tokens"]]
+
+
+def test_a_context_walk_scores_and_says_why_it_stopped(tiny_model):
+    summary = measure(tiny_model(), backend="llama.cpp", preset="long-context", prompt_tokens="512,32k", threads=1)
+    assert summary["valid"] and [point["params"]["prompt_tokens"] for point in summary["points"]] == [512] * 3
+    assert (
+        len(summary["points"][2]["quality"]["by_subtask"]) == 8
+        and summary["targets"][0]["effective_context_tokens"] is None
+    )
+    assert len(summary["skipped"]) == 3 and "beyond the context of 2,048" in summary["skipped"][0]["reason"]
+
+
+def test_expert_figures(tiny_model):
+    experts = measure(tiny_model("moe"), scenario="batch", batch_size=8, prompt_tokens=32, output_tokens=4)["targets"][
+        0
+    ]["experts"]
+    distinct = list(experts["distinct_per_step"].values())
+    assert distinct[0] == experts["per_token"] == 2 and distinct == sorted(distinct) and 3 < distinct[-1] <= 8
+    assert 0 < experts["reuse_share"] < 1
+
+
+@pytest.mark.parametrize("backend", ["mlx", pytest.param("llama-server", marks=needs("llama-server"))])
+def test_a_model_accepts_its_own_drafts(smol, tiny_model, backend):
+    model = tiny_model("qwen3") if backend == "mlx" else smol
+    point = single(model, backend=backend, draft_model=model, threads=1, requests=1, prompt_tokens=48, warmup=0)
+    assert point["output_tokens"] == 16 and point["draft_acceptance"] > 0.7
+
+
+def test_same_weights_on_the_real_model_agree(smol):
+    sizes = {
+        "scenario": "single",
+        "prompt_tokens": 8,
+        "output_tokens": 3,
+        "quality_tokens": 40,
+        "threads": 1,
+        "warmup": 0,
+    }
+    summary = measure(smol, kind="compare", **sizes)
+    assert summary["weights_mode"] == "same" and summary["comparisons"][0]["kl"] < 0.01
+    assert summary["points"][0]["prompts_sha256"] == summary["points"][1]["prompts_sha256"]
+    assert all(target["fidelity"]["against"] == "source" for target in summary["targets"])
+
+
+def test_a_misconverted_file_is_refused(smol, tmp_path, monkeypatch):
+    monkeypatch.setattr(to_gguf, "interleave", lambda values, heads: values)
+    to_gguf.convert(hub.fetch(hub.locate(smol)), tmp_path / "wrong.gguf", "F16")
+    flags = [
+        "--scenario",
+        "single",
+        "--prompt-tokens",
+        8,
+        "--output-tokens",
+        3,
+        "--quality-tokens",
+        48,
+        "--trials",
+        1,
+        "--threads",
+        1,
+    ]
+    summary = json.loads(
+        cli("compare", smol, tmp_path / "wrong.gguf", *flags, "--power", "none", "--json", code=1).stdout
+    )
+    assert "not_same_model" in codes(summary) and summary["answer"][0].startswith("No verdict")
+    assert summary["comparisons"][0]["metrics"]["decode_tps"]["ratio"] is None
+
+
+def test_native_builds_are_qualified(tiny_model):
+    summary = measure(tiny_model(), kind="compare", weights="native", scenario="single", prompt_tokens=16, threads=1)
+    assert {"precision_differs", "quality_differs"} <= codes(summary) and not summary["comparisons"][0]["refused"]
+
+
+@needs("llama-server")
+def test_llama_server_s_own_timings_agree_and_it_is_stopped(smol):
+    point = single(smol, backend="llama-server", threads=1, prompt_tokens=48, output_tokens=48, requests=1, warmup=0)
+    assert point["decode_tps"]["value"] == pytest.approx(point["server_decode_tps"], rel=0.03) and point["valid"]
+    assert not [child for child in psutil.Process().children(recursive=True) if "llama-server" in child.name()]
+
+
+def test_llama_cpp_server_is_caught_serving_one_at_a_time(smol):
+    point = single(
+        smol, backend="llama-cpp-server", scenario="server", concurrency=2, threads=1, output_tokens=12, warmup=0
+    )
+    assert {"no_overlap", "tokens_estimated"} <= codes(point) and point["requests"] == {"completed": 2, "failed": 0}
+
+
+@needs("ollama")
+def test_ollama_is_measured_and_caught_cutting_a_prompt(smol, tmp_path, monkeypatch):
+    monkeypatch.setenv("OLLAMA_MODELS", str(store := tmp_path / "own-store"))
+    sizes = {"scenario": "single", "prompt_tokens": "64,400", "output_tokens": 4, "requests": 1, "warmup": 0}
+    short, long = measure(smol, backend="ollama", quant="Q8_0", context=256, threads=1, **sizes)["points"]
+    assert short["valid"] and short["prompt_tokens"] == 64 and not store.exists()
+    assert "prompt_cut" in codes(long) and not long["valid"]

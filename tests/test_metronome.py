@@ -1,0 +1,138 @@
+"""The whole product against a server that knows the right answer."""
+
+import json
+import resource
+
+import pytest
+from helpers import cli, codes, measure, single
+
+import macbench
+
+# Long enough that a busy test machine's scheduling stays well inside 2%.
+BEAT = ("--ttft-ms", 400, "--itl-ms", 20)
+USERS = {"scenario": "server", "concurrency": 4, "prompt_tokens": 64, "output_tokens": 32, "requests": 8, "warmup": 0}
+PROBE_TOKENS = 4
+
+
+@pytest.mark.parametrize(
+    "quirk", [None, "role-first", "reasoning", "bundled", "no-usage", "keepalive", "crlf", "early-stop"]
+)
+def test_timings_and_counts_match_the_truth(metronome, quirk):
+    server = metronome(*BEAT, *(["--quirk", quirk] if quirk else []))
+    [point] = measure(url=server.url, **USERS)["points"]
+    truth = server.get("/truth")
+    assert point["ttft_ms"]["p50"] == pytest.approx(truth["ttft_ms_p50"], rel=0.02)
+    assert point["tpot_ms"]["p50"] == pytest.approx(truth["tpot_ms_p50"], rel=0.02)
+    assert point["output_tokens"] == (128 if quirk == "early-stop" else 256) >= truth["output_tokens"] - PROBE_TOKENS
+    assert point["token_counts"] == ("estimated" if quirk == "no-usage" else "exact")
+    assert ("short_answers" in codes(point)) == (quirk == "early-stop")
+    assert point["valid"] and point["prompt_tokens"] == 8 * 64
+
+
+@pytest.mark.parametrize("quirk", ["error-event", "cut", "busy", "hang"])
+def test_failures_are_counted_and_never_retried(metronome, quirk):
+    server = metronome("--quirk", quirk)
+    flags = [
+        "--scenario",
+        "server",
+        "--concurrency",
+        2,
+        "--requests",
+        8,
+        "--trials",
+        1,
+        "--timeout",
+        1.5,
+        "--power",
+        "none",
+    ]
+    [point] = json.loads(cli("run", "--url", server.url, *flags, "--output-tokens", 16, "--json", code=1).stdout)[
+        "points"
+    ]
+    truth = server.get("/truth")
+    assert point["requests"] == {"completed": 6, "failed": 2} and not point["valid"]
+    assert (truth["failed"], truth["completed"]) == (2, 6 + 3)  # two probes and a warm-up
+
+
+def test_all_three_scenarios_run_with_prompts_that_never_open_alike(metronome):
+    server = metronome("--ttft-ms", 5, "--itl-ms", 1)
+    runs = [measure(url=f"{server.url}/v1/", requests=2, batch_size=2, concurrency=2) for _ in range(2)]
+    assert [point["scenario"] for point in runs[0]["points"]] == ["single", "batch", "server"]
+    openings = [messages[0]["content"].split()[0] for messages in server.get("/prompts")]
+    assert len(set(openings)) == len(openings) == 18
+
+
+def test_open_loop_and_the_completions_endpoint(metronome):
+    point = single(url=metronome().url, scenario="server", rate=20, requests=20, endpoint="completions")
+    assert point["params"]["rate"] == 20 and point["requests"]["completed"] == 20 and point["peak_overlap"] > 1
+
+
+def test_a_thousand_streams_under_a_mac_s_file_limit(metronome):
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, 4096), hard))  # for the metronome
+    server = metronome("--ttft-ms", 1000, "--itl-ms", 100)
+    flags = [
+        "--scenario",
+        "batch",
+        "--batch-size",
+        1000,
+        "--output-tokens",
+        10,
+        "--trials",
+        1,
+        "--power",
+        "none",
+        "--json",
+    ]
+    done = cli(
+        "run", "--url", server.url, *flags, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (256, hard))
+    )
+    assert json.loads(done.stdout)["points"][0]["requests"] == {"completed": 1000, "failed": 0}
+    assert server.get("/truth")["peak_concurrency"] == 1000
+
+
+def test_a_loopback_server_s_memory_is_found_by_its_port(metronome, monkeypatch):
+    monkeypatch.setenv("http_proxy", "http://127.0.0.1:9")  # which must not be used
+    assert 5e6 < single(url=metronome().url)["memory"]["peak_rss_bytes"] < 60e6
+
+
+def test_compare_finds_the_faster_server_and_no_winner_between_twins(metronome):
+    urls = [metronome("--itl-ms", beat).url for beat in (10, 12.5, 10)]
+    summary = measure(
+        kind="compare", url=urls, trials=4, scenario="single", prompt_tokens=32, output_tokens=50, warmup=0
+    )
+    slower, twin = (comparison["metrics"]["decode_tps"] for comparison in summary["comparisons"])
+    assert slower["ratio"] == pytest.approx(0.8, rel=0.02) and slower["verdict"] == "a"
+    assert twin["verdict"] in ("tie", "inconclusive")
+    assert summary["answer"][0].startswith(f"{urls[0][7:]} decodes 1.2")
+
+
+def test_sweep_finds_the_slot_limit_and_estimates_an_unmeasured_rate(metronome):
+    url = metronome("--slots", 4).url
+    shape = {"url": url, "prompt_tokens": 32, "output_tokens": 21}
+    summary = measure(kind="sweep", slo="ttft_p95=120ms", duration=1.5, **shape)
+    assert summary["capacity"]["concurrency"] == 4 == summary["curves"][0]["knee"] and summary["valid"]
+    assert [point["params"]["concurrency"] for point in summary["points"]] == [1, 2, 4, 5, 6, 8]
+    estimate = json.loads(cli("estimate", "latest", "--rate", 9, "--peak", 40, "--json").stdout)
+    [later] = measure(scenario="server", rate=9, requests=70, **shape)["points"]
+    assert estimate["expected"]["latency_ms"] == pytest.approx(later["latency_ms"]["mean"], rel=0.2)
+    assert (estimate["peak"]["latency_ms"], estimate["peak"]["machines_needed"], estimate["extrapolated"]) == (
+        None,
+        4,
+        False,
+    )
+
+
+def test_a_throttled_soak_blames_heat_when_the_clock_agrees(metronome, powered):
+    server = powered(metronome("--throttle-after-s", 7, "--throttle-to", 0.6))
+    run = macbench.run(kind="soak", url=server.url, duration=10, output_tokens=40, recovery=True, recovery_limit=1)
+    soak = run.summary["soak"]
+    assert soak["ratio"] == pytest.approx(0.6, abs=0.03) and soak["throttle_onset_s"] == pytest.approx(7, abs=5)
+    assert (soak["cause"], soak["recovered"], set(soak["thermal_seconds"])) == ("heat", False, {"Nominal", "Heavy"})
+    assert soak["sustained_j_per_token"] > 1.3 * soak["burst_j_per_token"]
+
+
+def test_a_level_soak_has_no_onset_and_needs_no_power(metronome):
+    soak = measure(kind="soak", url=metronome().url, duration=4, concurrency=3, output_tokens=40, recovery=True)["soak"]
+    assert soak["burst_tps"] == pytest.approx(300, rel=0.05)
+    assert (soak["throttle_onset_s"], soak["burst_j_per_token"], soak["recovered"]) == (None, None, True)

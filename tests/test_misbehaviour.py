@@ -1,0 +1,142 @@
+"""Servers that do other work than was asked."""
+
+import json
+import ssl
+import subprocess
+
+import pytest
+from helpers import DONE, FIN, cli, codes, event, honest, measure, scripted, single, text, usage, words_in
+
+import macbench
+
+
+def answering(tokens, ending, gap_s=0.005):
+    def answer(body):
+        for piece in tokens:
+            yield from (text(piece), gap_s)
+        yield from (*ending(words_in(body)), DONE)
+
+    return answer
+
+
+WORDS = [f" w{index}" for index in range(16)]
+CASES = {
+    "prompt_cut": (False, answering(WORDS, lambda n: [FIN, usage(n // 2, 16)])),
+    "unplanned_cache_hit": (
+        False,
+        answering(WORDS, lambda n: [FIN, usage(n, 16, prompt_tokens_details={"cached_tokens": n - 1})]),
+    ),
+    "short_answers": (True, answering(WORDS[:10], lambda n: [event(finish="stop"), usage(n, 10)])),
+    "cap_ignored": (False, answering(WORDS * 500, lambda n: [], 0.001)),
+    "tokens_estimated": (True, answering(WORDS, lambda n: [FIN, usage(0, 0)])),
+    "tokens_uncountable": (True, answering(["你好世界"] * 4, lambda n: [FIN])),
+    "tokens_hidden": (False, answering(WORDS[:2], lambda n: [FIN, usage(n, 16)])),
+    "not_streamed": (False, answering(["".join(WORDS)], lambda n: [FIN, usage(n, 16)])),
+    "empty_answers": (False, answering([], lambda n: [FIN, usage(n, 16)])),
+    "looping_output": (True, answering([" again and again"] * 16, lambda n: [FIN, usage(n, 16)])),
+}
+
+
+@pytest.mark.parametrize("code", CASES)
+def test_each_is_a_finding(code):
+    valid, answer = CASES[code]
+    with scripted(answer) as (url, _):
+        point = single(url=url)
+    assert code in codes(point) and point["valid"] == valid
+    assert (point["decode_tps"] is None) == (
+        code in ("tokens_uncountable", "tokens_hidden", "not_streamed", "empty_answers")
+    )
+
+
+def test_an_honest_server_has_none_and_is_never_sent_a_seed():
+    with scripted(honest) as (url, seen):
+        assert codes(single(url=url, seed=7)) - {"machine_busy"} == set()
+    assert all("seed" not in body and body["temperature"] == 0 for *_, body in seen)
+
+
+def test_a_late_usage_frame_is_not_decode_time():
+    with scripted(answering(WORDS, lambda n: [FIN, 1.0, usage(n, 16)])) as (url, _):
+        assert single(url=url, requests=1, warmup=0)["latency_ms"]["p50"] < 900
+
+
+def test_keep_alives_do_not_hold_off_the_timeout():
+    with scripted(lambda body: [b": still here\n\n", 0.1] * 100) as (url, _):
+        assert single(url=url, requests=1, warmup=0, timeout=0.5)["requests"] == {"completed": 0, "failed": 1}
+
+
+def test_joined_text_is_counted_when_there_is_no_usage(tiny_model):
+    with scripted(answering([" harb", "our"] * 8, lambda n: [event(finish="stop")])) as (url, _):
+        point = single(url=url, tokenizer=tiny_model(), requests=1)
+    assert (point["output_tokens"], point["token_counts"]) == (8, "estimated")
+
+
+def test_one_request_at_a_time_is_no_batch(metronome):
+    summary = measure(
+        url=metronome("--slots", 1).url, scenario="batch,server", batch_size=3, concurrency=3, output_tokens=8
+    )
+    assert [("no_overlap" in codes(point), point["valid"]) for point in summary["points"]] == [
+        (True, False),
+        (True, True),
+    ]
+
+
+def test_fields_that_a_server_refuses_or_ignores_are_adapted_to():
+    def strict(body):
+        if "ignore_eos" in body:
+            return [b'HTTP/1.0 400 Bad\r\n\r\n{"error": "unknown field ignore_eos"}']
+        return honest(body | {"max_tokens": body.get("max_completion_tokens", 500)}, 0.001)
+
+    with scripted(strict, strict) as (url, _):
+        point = single(url=url)
+    assert point["valid"] and point["output_tokens"] == 32
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [b"HTTP/1.0 500 Oops\r\n\r\nboom", b"HTTP/1.0 200 OK\r\n\r\n<html>boom</html>", b"HTTP/9 \x00"],
+    ids=range(3),
+)
+def test_a_server_that_fails_its_probes_is_exit_1(reply):
+    with scripted(None, lambda body: [reply]) as (url, _):
+        assert "failed a short request" in cli("run", "--url", url, "--power", "none", code=1).stderr
+
+
+def test_https_with_a_key_headers_and_fields_stores_no_secret(tmp_path, monkeypatch):
+    key, certificate = tmp_path / "key.pem", tmp_path / "certificate.pem"
+    (tmp_path / "openssl.cnf").write_text("[req]\ndistinguished_name=n\n[n]\n[e]\nsubjectAltName=IP:127.0.0.1\n")
+    command = (
+        f"openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=test -days 1 -config {tmp_path}/openssl.cnf -extensions e"
+    )
+    subprocess.run([*command.split(), "-keyout", key, "-out", certificate], check=True, capture_output=True)
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(certificate, key)
+    monkeypatch.setenv("MACBENCH_API_KEY", "sk-very-secret")
+    leaking = answering(WORDS, lambda n: [event(error="bad key sk-very-secret")])
+    with scripted(leaking, tls=tls) as (url, seen):
+        with pytest.raises(macbench.RunError, match=r"(?i)certificate"):
+            single(url=url)
+        monkeypatch.setenv("SSL_CERT_FILE", str(certificate))
+        extra = {"top_k": 5, "api_key": "third-secret", "temperature": None}
+        point = single(url=f"{url}/v1?code=query-secret", header="X-Team: also-secret", extra_body=extra)
+    request, headers, body = seen[-1]
+    assert (headers["Authorization"], headers["X-Team"]) == (
+        "Bearer sk-very-secret",
+        "also-secret",
+    ) and "query-secret" in request
+    assert (body["top_k"], body["api_key"], "temperature" in body) == (5, "third-secret", False)
+    assert "bad key [hidden]" in json.dumps(point)
+    assert not [
+        path for path in (tmp_path / "results").rglob("*.*") if path.is_file() and b"-secret" in path.read_bytes()
+    ]
+
+
+def test_a_remote_server_is_reached_through_the_proxy_and_has_no_energy(metronome, powered, monkeypatch, tmp_path):
+    powered(metronome())
+    with scripted(honest) as (proxy, seen):
+        for name in ("no_proxy", "NO_PROXY", "HTTP_PROXY"):
+            monkeypatch.delenv(name, raising=False)
+        monkeypatch.setenv("http_proxy", proxy)
+        point = single(url="http://cluster.example.test", power="auto")
+    assert seen[0][0].startswith("POST http://cluster.example.test/v1/chat/completions")
+    assert (point["energy"], point["memory"]["peak_rss_bytes"], "remote" in codes(point)) == (None, None, True)
+    assert "cluster.example" not in next((tmp_path / "results").glob("*/run.json")).read_text()
