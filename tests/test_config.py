@@ -88,10 +88,8 @@ def test_lists_multiply_however_the_file_was_saved(tmp_path, encoding):
 def test_a_bench360_file_gives_a_plan_and_lists_what_was_supplied(tmp_path):
     models = "hf_model:\n  - {name: a/one, max_tokens: 64, temperature: 0.1}\n  - a/two\n"
     (path := tmp_path / "b.yaml").write_text(
-
-            f"backend: [vllm, tgi]\n{models}task: [mmlu, sql]\nscenario: "
-            "server\nconcurrent_users: [5, 10]\narrival_rate: 12\n"
-
+        f"backend: [vllm, tgi]\n{models}task: [mmlu, sql]\nscenario: "
+        "server\nconcurrent_users: [5, 10]\narrival_rate: 12\n"
     )
     made = plan(path=path, backend="llama.cpp")
     assert [(t.backend, t.engine.temperature, t.points[0].output_tokens) for t in made.targets] == [

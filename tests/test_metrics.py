@@ -99,7 +99,7 @@ def test_bandwidth_share_counts_active_weights_and_the_cache(tmp_path):
         (60, 10, "insufficient_duration", "STEADY STATE"),
         (8, 10, "insufficient_passes", "not found"),
         (2, 10, "partial_dataset", "not found"),
-        (120, lambda t: 10 if t < 60 else 13, "insufficient_duration", "anomaly"),
+        (120, lambda t: 10 if t < 95 else 13, "insufficient_duration", "anomaly"),
     ],
 )
 def test_steady_state(tmp_path, seconds, tpot_ms, status, verdict):

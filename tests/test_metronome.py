@@ -125,7 +125,7 @@ def test_sweep_finds_the_slot_limit_and_estimates_an_unmeasured_rate(metronome):
 
 def test_a_throttled_soak_blames_heat_when_the_clock_agrees(metronome, powered):
     server = powered(metronome("--throttle-after-s", 7, "--throttle-to", 0.6))
-    run = macbench.run(kind="soak", url=server.url, duration=10, output_tokens=40, recovery=True, recovery_limit=1)
+    run = macbench.run(kind="soak", url=server.url, duration=11, output_tokens=40, recovery=True, recovery_limit=1)
     soak = run.summary["soak"]
     assert soak["ratio"] == pytest.approx(0.6, abs=0.03) and soak["throttle_onset_s"] == pytest.approx(7, abs=5)
     assert (soak["cause"], soak["recovered"], set(soak["thermal_seconds"])) == ("heat", False, {"Nominal", "Heavy"})

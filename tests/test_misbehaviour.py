@@ -33,7 +33,7 @@ CASES = {
     "tokens_hidden": (False, answering(WORDS[:2], lambda n: [FIN, usage(n, 16)])),
     "not_streamed": (False, answering(["".join(WORDS)], lambda n: [FIN, usage(n, 16)])),
     "empty_answers": (False, answering([], lambda n: [FIN, usage(n, 16)])),
-    "looping_output": (True, answering([" again and again"] * 16, lambda n: [FIN, usage(n, 16)])),
+    "looping_output": (True, answering([" everlastingly"] * 16, lambda n: [FIN, usage(n, 16)])),
 }
 
 
@@ -140,3 +140,12 @@ def test_a_remote_server_is_reached_through_the_proxy_and_has_no_energy(metronom
     assert seen[0][0].startswith("POST http://cluster.example.test/v1/chat/completions")
     assert (point["energy"], point["memory"]["peak_rss_bytes"], "remote" in codes(point)) == (None, None, True)
     assert "cluster.example" not in next((tmp_path / "results").glob("*/run.json")).read_text()
+
+
+def test_a_server_that_promises_keep_alive_and_hangs_up_loses_no_request():
+    def treacherous(body):
+        reply = b"".join(part for part in honest(body) if isinstance(part, bytes))
+        return [b"HTTP/1.1 200 OK\r\nContent-Length: %d\r\n\r\n%s" % (len(reply), reply), 0.01]
+
+    with scripted(treacherous, treacherous) as (url, _):
+        assert single(url=url, requests=8)["requests"] == {"completed": 8, "failed": 0}

@@ -43,7 +43,7 @@ def test_prompts_have_the_exact_length_after_the_template_and_their_own_first_to
 def test_the_standard_suite_is_frozen():
     texts = "".join(word for kind in prose.KINDS for word in islice(prose.words(Random("0"), kind), 2000))
     frozen = hashlib.sha256((texts + repr(config.preset("standard").workloads)).encode()).hexdigest()[:12]
-    assert (config.preset("standard").settings["suite"], frozen) == ("standard-1", "FROZEN")
+    assert (config.preset("standard").settings["suite"], frozen) == ("standard-1", "41d8b7eb3859")
 
 
 def loaded(path, task=None):
@@ -274,10 +274,8 @@ def test_a_failed_request_stays_in_the_denominator(tmp_path):
 
 def test_a_bench360_file_runs(tiny_model, tmp_path):
     (path := tmp_path / "b.yaml").write_text(
-
-            f"hf_model: {{name: {tiny_model()}, max_tokens: 4}}\ntask: [mmlu, qa, "
-            "summarization, sql]\nscenario: batch\nbatch_size: 2\nsamples: 2\n"
-
+        f"hf_model: {{name: {tiny_model()}, max_tokens: 4}}\ntask: [mmlu, qa, "
+        "summarization, sql]\nscenario: batch\nbatch_size: 2\nsamples: 2\n"
     )
     summary = measure(config=path)
     assert summary["valid"] and [point["quality"]["metric"] for point in summary["points"]] == [

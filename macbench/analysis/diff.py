@@ -49,10 +49,8 @@ def diff(old: Summary, new: Summary, margin: float, threshold: float | None) -> 
     shared = [key for key in before if key in after]
     if not shared:
         raise InputError(
-
-                "The runs have no point in common: backend, model, "
-                "sizes and load must all match. Use `macbench report` for unlike runs."
-
+            "The runs have no point in common: backend, model, "
+            "sizes and load must all match. Use `macbench report` for unlike runs."
         )
     result = Diff(old=old.run_dir, new=new.run_dir, comparisons=[], differences=[], findings=[], regressions=[])
     if unmatched := len(before) + len(after) - 2 * len(shared):

@@ -21,7 +21,7 @@ BURST_S = 30.0
 _MOST_BINS = 600
 _LEAST_DROP = 0.04
 # Every start and length of a slowdown is tried, so the best of them must clear far more than the usual 2.
-_LEAST_T = 5.0
+_LEAST_T = 6.0
 _RECOVERED = 0.97
 
 
@@ -97,7 +97,9 @@ def _speed(measured: Measured, span: tuple[float, float], requests: list[Exchang
 def _j_per_token(measured: Measured, span: tuple[float, float]) -> float | None:
     """Over whole requests where the span holds some, or its share of prompt reading would be a matter of luck."""
     starts = [t for exchange in measured.requests if span[0] - 1e-6 <= (t := measured.at(exchange.first_ns)) <= span[1]]
-    span = (min(starts), max(starts)) if starts and max(starts) - min(starts) >= (span[1] - span[0]) / 2 else span
+    span = (
+        (min(starts), max(starts)) if starts and max(starts) - min(starts) >= max((span[1] - span[0]) / 2, 1) else span
+    )
     joules, tokens = (
         energy.prorated_joules(measured, *span),
         float(_written(measured, measured.requests, np.array(span), 0)[0]),

@@ -63,7 +63,7 @@ class Http:
         self._idle: deque[Connection] = deque()
         self._exchanges: dict[int, _Exchange] = {}
         self._spares: set[asyncio.Task[None]] = set()
-        self._reuse, self._slots, self._polling, self._watched = True, 1, False, False
+        self._reuse, self._slots, self._polling = True, 1, False
         self.events: list[Chunk | Done] = []
 
     def prepare(self, slots: int, tokens_per_slot: int) -> None:
@@ -77,9 +77,7 @@ class Http:
         """Connect ahead, one at a time: connecting is not the model's work, and a burst overflows a short backlog."""
 
         async def top_up() -> None:
-            # The first time, wait long enough to see whether the server hangs up after a reply.
-            await asyncio.sleep(0.05 if self._idle and not self._watched else 0)
-            self._watched |= bool(self._idle)
+            await asyncio.sleep(0)  # to notice connections that have been closed
             self._drop_stale()
             while len(self._idle) < requests and await self._open_idle():
                 time.sleep(0.001 if requests <= 128 else 0)
@@ -87,6 +85,11 @@ class Http:
                 connection.detach()
 
         self._loop.run_until_complete(top_up())
+
+    def watch_connection(self) -> None:
+        """After a probe, wait to see whether the server hangs up. llama-server does, though it promises keep-alive."""
+        self._loop.run_until_complete(asyncio.sleep(0.05))
+        self._drop_stale()
 
     async def _open_idle(self) -> bool:
         with contextlib.suppress(OSError):  # the request that needs the connection will report this
@@ -111,7 +114,7 @@ class Http:
                 self._idle.remove(connection)
 
     def _usable(self, connection: Connection, now: int) -> bool:
-        # Some servers promise keep-alive and then hang up. After one such, no connection is used twice.
+        # Once the server has hung up after a reply, no connection is used twice.
         self._reuse &= not connection.dropped_after_reply
         used = bool(connection.status)
         if connection.closed or (used and (not self._reuse or now - connection.idle_since_ns > _MAX_IDLE_NS)):
@@ -154,6 +157,7 @@ class Http:
     def end(self, exchange: _Exchange, done: Done) -> None:
         del self._exchanges[exchange.request.id]
         if connection := exchange.connection:
+            self._reuse &= bool(connection.status) or not connection.closed
             if connection.complete and connection.keep_alive and not connection.closed:
                 connection.detach()
                 self._idle.append(connection)

@@ -11,6 +11,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, Any
@@ -42,7 +43,9 @@ class Server:
 
 
 def _get(origin: Origin, path: str, timeout_s: float = _ASK_TIMEOUT_S) -> tuple[int, dict[bytes, bytes], bytes]:
-    return asyncio.run(origin.call(path, None, timeout_s))
+    # On a thread of its own, because a notebook already runs an event loop on this one.
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(asyncio.run, origin.call(path, None, timeout_s)).result()
 
 
 def _json_at(body: bytes, dotted: str) -> Any:

@@ -10,6 +10,8 @@ from macbench.records import Done
 from macbench.requests import Chunk
 
 MAX_EVENT_BYTES = 4 * 2**20
+# Each further line of an unfinished event means parsing it again, so that stops early.
+_MAX_SPANNING_BYTES = 2**16
 _LINE_END = re.compile(rb"\r\n|\r")
 _FAILED_FINISH = ("error", "abort", "aborted", "cancelled", "canceled", "timeout")
 _decode = msgspec.json.Decoder().decode
@@ -46,8 +48,8 @@ class ReplyReader:
     def _line(self, line: bytes, now: int) -> None:
         if line.startswith(b"data:"):
             self._payload(line[5:].strip(), now)
-        elif line.startswith(b"\xef\xbb\xbf"):
-            self._line(line[3:], now)
+        elif (bare := line.lstrip(b"\xef\xbb\xbf \t")) != line:  # a byte-order mark, or keep-alive spaces
+            self._line(bare, now)
         elif line.startswith(b"event:"):
             self._error_event = line[6:].strip() == b"error"
         elif line.startswith(b"error:"):
@@ -62,19 +64,17 @@ class ReplyReader:
             self.over = True
         elif payload and not self._done.error:
             # An event may span several `data:` lines. Taking it as soon as it parses needs no blank line after it.
-            self._data += payload
+            data, self._data = self._data + payload, b""
             try:
-                event = _decode(self._data)
+                event = _decode(data)
             except (ValueError, RecursionError):
-                if self._data == payload and not payload.startswith(b"{"):
-                    self._data = b""  # a keep-alive word, such as `ping`
-                    return
-                if (event := _lenient(self._data)) is None:
-                    if self._data != payload and payload.startswith(b'{"') and len(self._data) > 65536:
-                        self._fail("an event was not valid JSON")
-                    return
-            self._data = b""
-            self._event(event, now)
+                event = _lenient(data)
+            if event is not None:
+                self._event(event, now)
+            elif data != payload and len(data) > _MAX_SPANNING_BYTES:
+                self._fail("an event was not valid JSON")
+            elif data.startswith(b"{"):  # anything else is a keep-alive word, such as `ping`
+                self._data = data
 
     def _event(self, event: Any, now: int) -> None:
         if type(event) is not dict:
@@ -146,6 +146,8 @@ class ReplyReader:
                 self._event(whole, now)
             if not done.finish:
                 self._fail(f"the reply is not an event stream: {error_text(self._plain)}")
+        elif b'"error"' in self._plain:
+            self._fail(error_text(self._plain))
         if self._data:
             self._fail(broken or "an event was not valid JSON")
         if not done.finish:

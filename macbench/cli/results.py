@@ -234,8 +234,6 @@ def export(
             _say(f"Wrote {mlperf} in the MLPerf Endpoints format. It is not an MLPerf result.")
             for finding in objections:
                 _say(
-
-                        f"The checker will give {'a warning' if finding.level == 'note' else 'an error'}, "
-                        f"{finding.code}: {finding.message}"
-
+                    f"The checker will give {'a warning' if finding.level == 'note' else 'an error'}, "
+                    f"{finding.code}: {finding.message}"
                 )

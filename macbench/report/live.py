@@ -57,7 +57,7 @@ class LiveProgress(Progress):
 
     def doing(self, text: str) -> None:
         if not self._console.is_terminal and text.startswith(("cooling", "resting")) and text[:7] != self._doing[:7]:
-            self.say(text.capitalize())
+            self.say(text[0].upper() + text[1:])
         self._doing = text
         self._draw()
 

@@ -256,10 +256,8 @@ def _accuracy(
         ]
         if run is not summary and (not scored or run.machine.chip != summary.machine.chip):
             raise InputError(
-
-                    f"{run.run_dir} has no task scores for this system at the sweep's loads. "
-                    "Run --task with the same --concurrency."
-
+                f"{run.run_dir} has no task scores for this system at the sweep's loads. "
+                "Run --task with the same --concurrency."
             )
         for point in scored:
             assert point.quality and point.params.concurrency

@@ -275,7 +275,7 @@ METRIC_NAMES: dict[str, tuple[str, Callable[[float | None], str]]] = {
 def ratio_text(ratio: Ratio) -> str:
     if ratio.ratio is None:
         return "-"
-    digits = 0 if ratio.ratio >= 100 else 1 if ratio.ratio >= 10 else 2
+    digits = 0 if ratio.ratio >= 100 else 1 if ratio.ratio >= 10 else 2 if ratio.ratio >= 0.1 else 3
     bounds = f" ({ratio.low:.{digits}f}-{min(ratio.high, 999):.{digits}f})" if ratio.low and ratio.high else ""
     return f"{ratio.ratio:.{digits}f}{bounds}"
 

@@ -64,6 +64,7 @@ def _probe(http: Http, controller: Controller, openings: Openings, words: str) -
         text = openings.next() + words
         request = Request(messages=user(text), prompt_tokens=len(text.split()), max_tokens=2)
         [done] = controller.drive(iter([request]), Users(1), "probe")
+        http.watch_connection()
         adapted = http.adapt(done, overran=done.finish == "cut" or (done.output_tokens or 0) > 3)
         if not done.error:
             return text, done.prompt_tokens or http.count_prompt(request, controller.timeout_s)

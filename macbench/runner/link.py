@@ -49,10 +49,8 @@ class Link:
             if not select.select([self._pipe], [], [], 0.5)[0]:
                 if time.monotonic() - heard > patience_s:
                     raise RunError(
-
-                            f"The engine was silent for {patience_s:.0f} s and was stopped. "
-                            "If it is only slow, raise --timeout."
-
+                        f"The engine was silent for {patience_s:.0f} s and was stopped. "
+                        "If it is only slow, raise --timeout."
                     )
                 continue
             heard = time.monotonic()

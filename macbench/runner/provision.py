@@ -164,10 +164,8 @@ def _obtain(source: Source, file_format: str, same: bool, progress: Progress) ->
 
     if source.missing_bytes != 0:
         progress.say(
-
-                f"Downloading {source.name} "
-                f"({units.size(source.missing_bytes) if source.missing_bytes else 'size unknown'})"
-
+            f"Downloading {source.name} "
+            f"({units.size(source.missing_bytes) if source.missing_bytes else 'size unknown'})"
         )
     origin = {"name": without_home(source.name), "repo": source.repo, "revision": source.revision}
     original = replace(describe.describe(hub.fetch(source)), **origin)

@@ -46,10 +46,8 @@ def total(path: Path) -> LogTotals:
                 block = file.read(2**18)
             if block:
                 raise RunError(
-
-                        f"{path} goes on past the limit of {MAX_SAMPLE_BYTES // 2**20} MiB for one sample. "
-                        "Is it a powermetrics log?"
-
+                    f"{path} goes on past the limit of {MAX_SAMPLE_BYTES // 2**20} MiB for one sample. "
+                    "Is it a powermetrics log?"
                 )
             yield from reader.finish()
 

@@ -81,8 +81,12 @@ class PlistReader:
                 if millijoules is not None:
                     sample.joules[rail] = millijoules / 1e3
         if gpu >= 0:
-            # The GPU section repeats its rail, so that reading only stands in for a missing one.
-            if "gpu" not in sample.joules and (millijoules := _number(text, b"gpu_energy", gpu)) is not None:
+            # The GPU section repeats its rail, less exactly, so that reading only completes a set of rails.
+            if (
+                sample.joules
+                and "gpu" not in sample.joules
+                and (millijoules := _number(text, b"gpu_energy", gpu)) is not None
+            ):
                 sample.joules["gpu"] = millijoules / 1e3
             idle, frequency = _number(text, b"idle_ratio", gpu), _number(text, b"freq_hz", gpu)
             sample.gpu_mhz = (

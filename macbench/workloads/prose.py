@@ -101,7 +101,7 @@ def made_up_word(number: int, syllables: int = 3) -> str:
     letters = []
     for _ in range(syllables):
         number, syllable = divmod(number, 80)
-        letters.append("bdfghjklmnprstvz"[syllable // 5] + "aeiou"[syllable % 5])
+        letters.append("bdfghjklmnprstvz"[syllable % 16] + "aeiou"[syllable // 16])
     return "".join(letters)
 
 

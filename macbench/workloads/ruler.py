@@ -49,28 +49,32 @@ class _Maker:
         chain = [f"Let {name} = {source}." for name, source in zip(names, [value, *names], strict=False)]
         return _item(self.hide(chain, f"List every variable above that ends up holding the value {value}."), names, 48)
 
-    def _listing(self, question: str) -> int:
-        """How many made-up words fill the context."""
-        words = (f" {prose.made_up_word(self.random.randrange(80**3))}" for _ in count())
-        return len(self.filler(words, f"\n\n{question}").split())
+    def _listing(self, counts: Callable[[int], list[int]], top: int, question: str, max_tokens: int) -> Item:
+        """Made-up words, each as often as `counts` says for a list of a given length."""
+        words, length = self.unique_words(min(self.tokens + 20, 80**3)), self.tokens // 4
+        # Words differ in how many tokens they take, so the length is found by trying.
+        for _ in range(3):
+            listing = [word for word, times in zip(words, counts(max(length, 40)), strict=False) for _ in range(times)]
+            prompt = f"{' '.join(self.random.sample(listing, len(listing)))}\n\n{question}"
+            length = int(0.99 * length * self.tokens / self.meter.request(user(prompt), 1, chat=True).prompt_tokens)
+        return _item(prompt, words[:top], max_tokens)
 
     def common(self) -> Item:
-        question = "Which ten words appear most often in the list above?"
-        length = max(self._listing(question), 40)
-        often = min(30, length // 20)
-        seldom = max(often // 10, 1)
-        words = self.unique_words(10 + min((length - 10 * often) // seldom, 500_000))
-        listing = words[:10] * often + words[10:] * seldom
-        return _item(f"{' '.join(self.random.sample(listing, len(listing)))}\n\n{question}", words[:10], 120)
+        def counts(length: int) -> list[int]:
+            often = min(30, length // 20)
+            seldom = max(often // 10, 1)
+            return [often] * 10 + [seldom] * ((length - 10 * often) // seldom)
+
+        return self._listing(counts, 10, "Which ten words appear most often in the list above?", 96)
 
     def frequent(self) -> Item:
-        question = "Which three words appear most often in the list above?"
-        length = max(self._listing(question), 40)
-        words = self.unique_words(max(length // 50, 6))
-        # Zipf's law with exponent 2, in exact counts so that the top three are beyond doubt.
-        total = sum(rank**-2 for rank in range(1, len(words) + 1))
-        listing = [word for rank, word in enumerate(words, 1) for _ in range(max(int(length / total / rank**2), 1))]
-        return _item(f"{' '.join(self.random.sample(listing, len(listing)))}\n\n{question}", words[:3], 50)
+        def counts(length: int) -> list[int]:
+            """Zipf's law with exponent 2, in exact counts so that the top three are beyond doubt."""
+            shares = [rank**-2 for rank in range(1, max(length // 50, 6) + 1)]
+            scale = length / sum(shares)
+            return [max(int(scale * share), 1) for share in shares]
+
+        return self._listing(counts, 3, "Which three words appear most often in the list above?", 50)
 
     def qa(self) -> Item:
         sentences, questions = quizzes.facts(self.random, 4)
