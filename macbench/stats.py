@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import ndtr, stdtrit
 
 Floats = NDArray[np.float64]
 Z_95 = 1.959964
@@ -27,6 +26,8 @@ class Estimate(NamedTuple):
 
 
 def t_95(df: float) -> float:
+    from scipy.special import stdtrit  # a third of a second, which a run of one trial need not pay
+
     return float(stdtrit(df, 0.975))
 
 
@@ -97,7 +98,7 @@ def trend(values: Floats) -> int:
     terms = rest * (rest - 1) * (rest - 2) * correlations * (abs(correlations) > 1.96 / math.sqrt(n))
     correction = 1 + 2 * terms.sum() / (n * (n - 1) * (n - 2))
     z = (s - np.sign(s)) / math.sqrt(variance * (correction if correction > 0 else 1))
-    return int(np.sign(s)) if 2 * ndtr(-abs(z)) < 0.05 else 0
+    return int(np.sign(s)) if abs(z) > Z_95 else 0
 
 
 def level_shift_p(values: Floats) -> float:

@@ -86,6 +86,11 @@ def slo_ms(text: str) -> dict[str, float]:
     return limits
 
 
+def slo_name(key: str) -> str:
+    metric, statistic = key.split("_")
+    return f"{statistic} {metric if metric == 'latency' else metric.upper()}"
+
+
 def figure(value: float | None) -> str:
     """Three significant digits, without an exponent; a dash for what was not measured."""
     if value is None:

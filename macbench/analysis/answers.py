@@ -39,10 +39,10 @@ def _load(point: PointSummary, load: float) -> str:
 
 def _curve(curve: Curve, summary: Summary) -> Iterator[str]:
     points = [summary.points[index] for index in curve.points]
-    who = curve.label if len(summary.targets) > 1 else "It"
+    who = curve.label
     if capacity := curve.capacity:
         slo = " and ".join(
-            f"{name.replace('_', ' ')} within {units.millis(limit)}" for name, limit in capacity.slo_ms.items()
+            f"{units.slo_name(name)} within {units.millis(limit)}" for name, limit in capacity.slo_ms.items()
         )
         if load := capacity.rate or capacity.concurrency:
             ceiling = "" if capacity.exceeded else ", the highest load tried"
@@ -131,10 +131,9 @@ def _aspect(name: str, comparisons: list[Comparison]) -> Iterator[str]:
         else:
             winner, loser = (first.a, first.b) if verdict == "a" else (first.b, first.a)
             factors = [max(ratio.ratio or 1, 1 / (ratio.ratio or 1)) for ratio in ratios]
-            amount = 1 - 1 / min(factors) if name == "j_per_token" else min(factors)
-            shown = f"{amount:.0%}" if name == "j_per_token" else f"{figure(amount)}×"
-            least = "at least " * (max(factors) > 1.03 * min(factors))
-            yield f"{winner} {claim.format(least + shown)} {loser}{where}."
+            ends = (min(factors), max(factors))
+            amounts = [f"{1 - 1 / factor:.0%}" if name == "j_per_token" else f"{figure(factor)}×" for factor in ends]
+            yield f"{winner} {claim.format(' to '.join(dict.fromkeys(amounts)))} {loser}{where}."
 
 
 def _crossover(singles: list[Comparison]) -> Iterator[str]:

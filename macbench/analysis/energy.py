@@ -128,7 +128,7 @@ def summarize(
         cost_per_million_tokens=None if price_per_kwh is None else joules / tokens / 3.6 * price_per_kwh,
     )
     if reason := _split(kept, energy):
-        findings.append(Finding("no_phase_split", f"Prefill and decode energy are not given apart: {reason}", "note"))
+        findings.append(Finding("no_phase_split", f"The energy of a phase is withheld: {reason}", "note"))
     return energy, findings
 
 
@@ -201,7 +201,7 @@ def _split(trials: list[Measured], energy: Energy) -> str | None:
     if prefill_s + sum(m.decode.seconds for m in trials) - busy_s > _MAX_PHASE_OVERLAP * min(
         prefill_s, busy_s - prefill_s
     ):
-        return "they overlap at this load. A single stream separates them."
+        return "prefill and decode overlap at this load. A single stream separates them."
     if any(exchange.flaw for _, exchange in requests):
         return "the stream does not show where prefill ends."
     if (design[:, 1:].sum(axis=1) > 0).sum() < _MIN_FIT_WINDOWS or np.linalg.matrix_rank(design, 1e-3) < 3:
@@ -227,6 +227,4 @@ def _split(trials: list[Measured], energy: Energy) -> str | None:
     energy.prefill_j_per_token, energy.decode_j_per_token = (
         interval.value if interval else None for interval in intervals
     )
-    return (
-        None if all(intervals) else "a phase is too brief for the power samples. Lengthen the prompts or the answers."
-    )
+    return None if all(intervals) else "it is too brief for the power samples. Lengthen the prompts or the answers."

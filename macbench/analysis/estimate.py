@@ -87,7 +87,10 @@ def estimate(
         findings.append(Finding("extrapolated", f"{message} Sweep your own sizes to be sure."))
     model = _Interpolated(points, scales, findings) if nearest.params.rate else _Queue(points, scales, findings)
     loads = [model.at(value) if value else None for value in (rate, peak)]
-    if any(load and load.utilization > PLANNED_USE for load in loads):
+    if over := next((load for load in loads if load and load.utilization >= 1), None):
+        message = f"At {over.rate:g} requests a second one machine's queue grows without end, so there is no latency."
+        findings.append(Finding("near_capacity", message))
+    elif any(load and load.utilization > PLANNED_USE for load in loads):
         findings.append(
             Finding(
                 "near_capacity",

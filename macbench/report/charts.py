@@ -13,7 +13,7 @@ from macbench.analysis.trials import Measured
 from macbench.records import heat_rank
 from macbench.report import views
 from macbench.summary import PointSummary, Summary
-from macbench.units import figure, millis
+from macbench.units import figure, millis, slo_name
 
 
 class Dot(Struct, array_like=True):
@@ -93,10 +93,10 @@ def _ratios(summary: Summary) -> Iterator[Chart]:
             for c in summary.comparisons
             if c.b == label and (ratio := c.metrics.get(name)) and ratio.ratio
         ]
-        title = f"{label} against {summary.targets[0].label}, with 95% intervals"
+        title = f"{label} over {summary.targets[0].label}, with 95% intervals (more is better only for tok/s)"
         yield Chart(
             title=title,
-            x="Ratio (for TTFT, energy and memory, less is better)",
+            x="Ratio",
             series=[Series(label, label, dots, False)],
             rows=True,
             log_x=True,
@@ -147,7 +147,7 @@ def _curves(summary: Summary) -> Iterator[Chart]:
         return point.params.load
 
     rules = [
-        Rule(f"SLO: {name.replace('_', ' ')} {millis(limit)}", 1e3 / limit)
+        Rule(f"SLO: {slo_name(name)} {millis(limit)}", 1e3 / limit)
         for name, limit in slo.items()
         if name.startswith("tpot")
     ]

@@ -148,7 +148,7 @@ class LiveProgress(Progress):
             filled = round(20 * (self._number - 1 + self._share()) / self._total)
             bar = (
                 line("━" * filled, "cyan")
-                + line("━" * (20 - filled), "dim")
+                + line("─" * (20 - filled), "dim")
                 + line(f" {self._number}/{self._total}{self._time_left()}")
             )
             lines = [line(self._title, "bold"), bar, line(self._status(), "dim"), *self._chart_lines()]

@@ -67,7 +67,7 @@ def _headlines(summary: Summary) -> Iterator[tuple[str, str]]:
         yield units.millis(point.ttft_ms.p50 if point.ttft_ms else None), "to the first token"
         if len(rates := [p.output_tps.value for p in valid if p.output_tps]) > 1:
             yield about + figure(max(rates)), "tokens/s in all, at best"
-        yield figure(point.energy.j_per_token if point.energy else None), "J/token"
+        yield figure(point.energy.j_per_token if point.energy else None), f"J/token, {point.params.describe()}"
 
 
 def _library() -> str:

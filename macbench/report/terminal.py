@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING
 
 from rich import box
 from rich.console import Console
-from rich.padding import Padding
 from rich.table import Table as Grid
 from rich.text import Text
 
@@ -86,12 +85,8 @@ def _show_curves(console: Console, summary: "Summary") -> None:
         rated = [(point, point.output_tps.value) for point in points if point.output_tps]
         if len(rated) < 2:
             continue
-        console.print(
-            Padding(
-                line(f"Total tokens/s against load{f', {curve.label}' * (len(summary.targets) > 1)}", "bold"),
-                (1, 0, 0, 0),
-            )
-        )
+        console.print()
+        console.print(line(f"Total tokens/s against load{f', {curve.label}' * (len(summary.targets) > 1)}", "bold"))
         for point, total in rated:
             bar = "█" * max(round(_BAR_WIDTH * total / max(value for _, value in rated)), 1)
             each = f", {figure(point.decode_tps.value)} each" if point.decode_tps else ""

@@ -1,5 +1,6 @@
 """A summary as rows of plain text, shared by the terminal, Markdown and the page so that they always agree."""
 
+import json
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
@@ -137,7 +138,7 @@ def _target(summary: Summary, target: TargetSummary, points: list[PointSummary])
         return lambda point: with_spread(getattr(point, name), point.token_counts == "estimated")
 
     ttft = {"TTFT\np50": lambda p: millis(p.ttft_ms.p50 if p.ttft_ms else None)}
-    joules = {"J/\ntoken": lambda p: figure(p.energy.j_per_token if p.energy else None)}
+    joules = {"Energy\nJ/tok": lambda p: figure(p.energy.j_per_token if p.energy else None)}
     cold = [
         f"loaded in {figure(target.load_s)} s" * bool(target.load_s),
         f"first token cold in {millis(target.first_request_ms)}" * bool(target.first_request_ms),
@@ -179,7 +180,17 @@ def _target(summary: Summary, target: TargetSummary, points: list[PointSummary])
 
 def _details(target: TargetSummary, points: list[PointSummary]) -> Iterator[Table]:
     metered = Table(
-        "", ["", "Mean\nW", "Idle\nW", "Net\nJ/tok", "Prefill\nJ/tok", "Decode\nJ/tok", "Tokens\n/Wh", "Cost\n/Mtok"]
+        "",
+        [
+            "",
+            "Mean\nW",
+            "Idle\nW",
+            "Net\nJ/tok",
+            "Prefill\nJ/tok",
+            "Decode\nJ/tok",
+            "Tokens\nper Wh",
+            "Cost per\n1M tok",
+        ],
     )
     cached = Table("Prompt cache", ["", "Planned hit", "Achieved hit"])
     scored = Table("Quality", ["", "Metric", "Score", "95% interval", "n", "J/correct"])
@@ -187,7 +198,7 @@ def _details(target: TargetSummary, points: list[PointSummary]) -> Iterator[Tabl
     for point in points:
         name = _name(point)
         if energy := point.energy:
-            metered.title = f"Energy of CPU + GPU + ANE, from {energy.source}"
+            metered.title = f"Energy of CPU + GPU + ANE (source: {energy.source})"
             values = [
                 energy.mean_w,
                 energy.idle_w,
@@ -252,7 +263,7 @@ def _soak(summary: Summary) -> Table:
     facts = [", ".join(f"{level} for {units.clock(seconds)}" for level, seconds in soak.thermal_seconds.items())]
     facts += [{True: "Steady at the end", False: "Not steady at the end", None: ""}[soak.steady]]
     facts += (
-        [f"Memory changed by {soak.memory_growth_bytes / 1e6:+,.0f} MB"] if soak.memory_growth_bytes is not None else []
+        [f"Memory grew by {round(soak.memory_growth_bytes / 1e6):,} MB"] if soak.memory_growth_bytes is not None else []
     )
     return Table(
         target_line(summary.targets[0]),
@@ -292,7 +303,7 @@ def ratio_rows(comparison: Comparison, a: str, b: str, heading: str = "") -> Ite
 
 def _comparisons(summary: Summary) -> Iterator[Table]:
     builds = Table(
-        short(summary.targets[0].model), ["", "Bits/\nweight", "In\nmemory", "KL", "Top-1\nagreement", "Perplexity"]
+        short(summary.targets[0].model), ["", "Bits per\nweight", "In\nmemory", "KL", "Top-1\nagreement", "Perplexity"]
     )
     for target in summary.targets:
         own = target.fidelity
@@ -330,7 +341,8 @@ def _comparisons(summary: Summary) -> Iterator[Table]:
 
 def provenance(summary: Summary) -> Iterator[tuple[str, str]]:
     def listed(values: dict[str, object]) -> str:
-        return ", ".join(f"{key.replace('_', ' ')} {value}" for key, value in values.items() if value is not None)
+        shown = {key: json.dumps(value) if isinstance(value, dict) else value for key, value in values.items()}
+        return ", ".join(f"{key.replace('_', ' ')} {value}" for key, value in shown.items() if value is not None)
 
     yield "Machine", machine_line(summary) + f" ({summary.machine.os_build})" * bool(summary.machine.os_build)
     yield "Conditions", listed(summary.conditions) or "not known"
