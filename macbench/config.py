@@ -30,7 +30,7 @@ def check(name: str, value: Any, place: str) -> Any:
         return OPTIONS[name].read(value)
     except ValueError as error:
         shown = ",".join(map(str, value)) if isinstance(value, list) else str(value)
-        hidden = name in ("header", "extra_body") or "@" in shown
+        hidden = value is None or name in ("header", "extra_body") or "@" in shown
         raise InputError(f"{place}{'' if hidden else f' {shown[:60]!r}'}: {error}.") from None
 
 

@@ -78,6 +78,7 @@ FILES = {
     "lines.json": '{"text": "Café, s’il vous plaît"}\n{"text": "Two"}\n',
     "a.csv": 'id,Prompt \n1,"Café, s’il vous plaît"\n2,Two\n,\n',
     "excel.csv": "sep=;\nid;prompt\n1;Café, s’il vous plaît\n2;Two\n",
+    "titled.csv": "Our prompts,\n\nid\tprompt\n1\tCafé, s’il vous plaît\n2\tTwo\n",
     "column.csv": "prompt\nCafé, s’il vous plaît\nTwo\n",
 }
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import unicodedata
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ from macbench.workloads.items import Item, Skip
 
 _ROLES = dict.fromkeys(("human", "user", "prompter"), "user") | dict.fromkeys(("system", "developer"), "system")
 _ROLES |= dict.fromkeys(("gpt", "chatgpt", "assistant", "bing", "bard", "model", "bot"), "assistant")
+_TOOL_ROLES = ("tool", "function", "observation", "ipython")  # left out, since no tools are offered
 CONVERSATION_KEYS = ("conversations", "conversation", "messages")
 PROMPT_KEYS = ("prompt", "prompts", "instruction", "question", "text", "input", "query", "content")
 
@@ -33,7 +35,9 @@ def messages_of(turns: Any, merge: bool = True) -> list[Message]:
         raise Skip("a conversation that is not a list of turns")
     messages: list[Message] = []
     for turn in turns:
-        role = _ROLES.get(str(turn.get("from") or turn.get("role")).strip().lower())
+        name = unicodedata.normalize("NFKC", str(turn.get("from") or turn.get("role"))).strip(" .:").lower()
+        if not (role := _ROLES.get(name)) and not name.startswith(_TOOL_ROLES):
+            raise Skip("a turn whose role is missing or unknown")
         content = text_of(turn.get("value", turn.get("content"))).strip()
         begun = any(message["role"] == "user" for message in messages)
         if not role or not content or (role == "assistant" and not begun) or (role == "system" and begun):

@@ -4,7 +4,7 @@ import csv
 import json
 import re
 from collections.abc import Iterator
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -53,9 +53,10 @@ def _values(path: Path) -> Iterator[Any]:
             yield from _parquet(path)
             return
         head = file.read(4096)
-        if magic.startswith(
-            (b"PK\x03\x04", b"\x1f\x8b", b"\xd0\xcf\x11\xe0", b"%PDF", b"{\\rt")
-        ) or "\0" in head.rstrip("\0"):
+        if (
+            magic.startswith((b"PK\x03\x04", b"\x1f\x8b", b"\xd0\xcf\x11\xe0", b"%PDF", b"{\\rt"))
+            or head.rstrip("\0").count("\0") > 3
+        ):
             raise InputError(
                 f"{path} is compressed or is not plain text. Save it as JSON, JSONL, CSV, text or Parquet."
             )
@@ -81,7 +82,7 @@ def _lines(file: TextIO, path: Path, keep_blank: bool = False) -> Iterator[str]:
     while line := file.readline(MAX_RECORD_CHARACTERS + 1):
         if len(line) > MAX_RECORD_CHARACTERS:
             raise _too_long(path)
-        line = line.lstrip("\ufeff").rstrip("\x1a\0")
+        line = line.lstrip("\ufeff").rstrip("\x1a").replace("\0", "")
         if keep_blank or line.strip():
             yield line
 
@@ -122,30 +123,31 @@ def _json_stream(file: TextIO, path: Path, in_array: bool) -> Iterator[Any]:
         yield value
 
 
+def _header(lines: Iterator[str], path: Path) -> tuple[list[str], str, list[str]]:
+    """The column names, the separator, and any line of data that was read in finding them."""
+    separators = ",;\t|"
+    # A spreadsheet may have a title or notes above its header.
+    for line in islice((line for line in lines if line.strip(" \n,;\t")), 10):
+        if hint := re.fullmatch(r'"?sep=(.)"?\s*', line, re.I):  # Excel's own way to name the separator
+            separators = hint[1]
+        for separator in separators:
+            cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
+            cells = [cell.strip().lower() for cell in cells]
+            if len(cells) == len(_MMLU_COLUMNS) and cells[-1] in tuple("abcd") and "question" not in cells:
+                return _MMLU_COLUMNS, separator, [line]
+            if _KNOWN_COLUMNS & set(cells):
+                return cells, separator, []
+    raise InputError(f"{path} has no column of prompts. Put `prompt` at the top of that column.")
+
+
 def _table(file: TextIO, path: Path) -> Iterator[dict[str, str] | Skip]:
     csv.field_size_limit(MAX_RECORD_CHARACTERS)
     lines = _lines(file, path, keep_blank=True)
-    first = next((line for line in lines if line.strip(" \n,;\t")), "")
-    if hint := re.fullmatch(r'"?sep=(.)"?\s*', first, re.I):  # Excel's own way to name the separator
-        first = next(lines, "")
-
-    def cells(delimiter: str) -> list[str]:
-        return [
-            cell.strip().lower() for cell in next(csv.reader([first], delimiter=delimiter, skipinitialspace=True), [])
-        ]
-
     try:
-        delimiter = (
-            hint[1] if hint else max(",;\t|", key=lambda d: (bool(_KNOWN_COLUMNS & set(cells(d))), len(cells(d))))
-        )
-        header = cells(delimiter)
-        if not _KNOWN_COLUMNS & set(header):
-            if len(header) != len(_MMLU_COLUMNS) or header[-1] not in tuple("abcd"):
-                raise InputError(f"{path} has no column of prompts. Put `prompt` at the top of that column.")
-            header, lines = _MMLU_COLUMNS, chain([first], lines)
+        header, delimiter, first = _header(lines, path)
         if repeated := [name for name in _KNOWN_COLUMNS if header.count(name) > 1]:
             raise InputError(f"{path} has two columns called {repeated[0]}. Rename one.")
-        for row in csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True):
+        for row in csv.reader(chain(first, lines), delimiter=delimiter, skipinitialspace=True, strict=True):
             if len(header) == 1:  # a list of prompts, whose commas nobody quoted
                 row = [f"{delimiter} ".join(row)]
             if any(row[len(header) :]):
