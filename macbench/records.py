@@ -208,9 +208,9 @@ class Reading(Record, kw_only=True):
 
     t_ns: int
     asleep_ns: int
-    system_used_bytes: int
-    swap_used_bytes: int
-    swapped_bytes: int
+    system_used_bytes: int | None
+    swap_used_bytes: int | None
+    swapped_bytes: int | None
     other_cpu_s: float
     harness_rss_bytes: int
     thermal: str | None = None

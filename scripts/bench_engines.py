@@ -133,6 +133,7 @@ def main() -> None:
         interleave(
             "`llama-bench`", lambda: llama_bench(options.llama_bench, file, threads), lambda: whole_product(file), 20
         )
+    on_llama.close()  # on Metal, llama.cpp aborts at exit if a model is still loaded
 
 
 if __name__ == "__main__":

@@ -140,18 +140,19 @@ def test_bad_input_gets_one_line_and_leaves_no_run(tiny_model, tmp_path):
     (tmp_path / "file").touch()
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))
-        cases = {
-            ("no-such-model",): (2, "There is no model"),
-            ("--prompt-tokens", "0"): (2, "from 1 to"),
-            ("--requests", "-3"): (2, "from 1 to"),
-            ("--backend", "olama"): (2, "Did you mean ollama?"),
-            (tiny_model(), "--prompt-tokens", "4k"): (2, "beyond the context of 2,048"),
-            ("--out", tmp_path / "file" / "x"): (2, "Cannot write"),
-            ("--url", f"127.0.0.1:{unused.getsockname()[1]}"): (1, "connection refused"),
-        }
-        for arguments, (code, message) in cases.items():
-            [line] = cli("run", *arguments, code=code).stderr.splitlines()
-            assert message in line
+        port = unused.getsockname()[1]
+    cases = {
+        ("no-such-model",): (2, "There is no model"),
+        ("--prompt-tokens", "0"): (2, "from 1 to"),
+        ("--requests", "-3"): (2, "from 1 to"),
+        ("--backend", "olama"): (2, "Did you mean ollama?"),
+        (tiny_model(), "--prompt-tokens", "4k"): (2, "beyond the context of 2,048"),
+        ("--out", tmp_path / "file" / "x"): (2, "Cannot write"),
+        ("--url", f"127.0.0.1:{port}"): (1, "connection refused"),
+    }
+    for arguments, (code, message) in cases.items():
+        [line] = cli("run", *arguments, code=code).stderr.splitlines()
+        assert message in line
     assert not list(tmp_path.glob("results/*"))
 
 

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from contextlib import closing
 
 import psutil
 import pytest
@@ -58,10 +59,11 @@ def generate(backend, prompts, reuse=False):
 
 @pytest.fixture(params=ENGINES)
 def engine(request, tiny_model, tmp_path):
-    if request.param == "mlx":
-        return Mlx(tiny_model("qwen3"), Engine(prefill_step=16), set(), 0, None)
     to_gguf.convert(tiny_model("qwen3"), tmp_path / "model.gguf", "F32")
-    return LlamaCpp(tmp_path / "model.gguf", Engine(threads=1, prefill_step=16), set(), 0, None)
+    kind, path = (Mlx, tiny_model("qwen3")) if request.param == "mlx" else (LlamaCpp, tmp_path / "model.gguf")
+    # On Metal, llama.cpp aborts at exit if a model is still loaded.
+    with closing(kind(path, Engine(threads=1, prefill_step=16), set(), 0, None)) as backend:
+        yield backend
 
 
 def test_batching_and_reuse_change_no_answer(engine):

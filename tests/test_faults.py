@@ -64,7 +64,7 @@ class Victim:
     def family(self):
         found = []
         for process in psutil.process_iter():
-            with contextlib.suppress(psutil.Error):
+            with contextlib.suppress(psutil.Error, OSError, SystemError):
                 found += [process] * (process.environ().get("FAULT_TEST") == self.mark)
         return found
 

@@ -15,7 +15,7 @@ from virtual import START_NS, simulate
 import macbench
 from macbench.records import Reading
 from macbench.spec import Point
-from macbench.telemetry import darwin, machine
+from macbench.telemetry import darwin, machine, processes
 
 PROGRAMS = (
     "usr/sbin/sysctl usr/sbin/ioreg usr/bin/pmset usr/bin/vm_stat "
@@ -233,6 +233,11 @@ def test_doctor_tries_every_source_and_reports_nothing_personal(mac):
         "ok",
     )
     assert "SECRET" not in output and os.path.expanduser("~/") not in output
+
+
+def test_system_memory_comes_from_vm_stat_and_sysctl(mac):
+    mac()
+    assert processes.system_memory() == (2**34, 1.5 * 2**20, 30 * 16384)
 
 
 def test_bandwidth_depends_on_the_variant():

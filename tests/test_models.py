@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from contextlib import closing
 from pathlib import Path
 
 import gguf
@@ -21,7 +22,8 @@ from macbench.workloads.prose import FIXED_TEXT
 
 
 def logits(backend, ids):
-    return np.concatenate(list(backend.logits(ids, 32)))
+    with closing(backend):
+        return np.concatenate(list(backend.logits(ids, 32)))
 
 
 @pytest.mark.parametrize("kind", ["llama", "llama3", "qwen2", "qwen3"])

@@ -28,6 +28,7 @@ def memory(trials: list[Measured]) -> Memory:
         for measured in trials
         if (conditions := measured.trial.last(Conditions)) and conditions.baseline_used_bytes
         for reading in measured.readings
+        if reading.system_used_bytes
     ]
     pageins, swapped = _growth(trials, "pageins"), _growth(trials, "swapped_bytes")
     return Memory(

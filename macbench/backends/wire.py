@@ -8,6 +8,7 @@ import asyncio
 import base64
 import contextlib
 import ipaddress
+import os
 import ssl
 import urllib.request
 from functools import cached_property
@@ -132,10 +133,12 @@ class Origin:
         self._headers = "".join(f"{name}: {value}\r\n" for name, value in merged.items())
 
     @cached_property
-    def _tls(self) -> ssl.SSLContext | None:
+    def _tls(self) -> ssl.SSLContext:
         import truststore  # the system's certificates: python.org's Python for macOS ships with none
 
-        return truststore.SSLContext(ssl.PROTOCOL_TLS_CLIENT) if self._url.scheme == "https" else None
+        if os.environ.get("SSL_CERT_FILE"):  # which truststore overlooks on macOS
+            return ssl.create_default_context()
+        return truststore.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
 
     def message(self, path: str, body: bytes | None = None) -> bytes:
         """`path` is below the API's base, or from the server's root if it starts with a slash."""

@@ -179,7 +179,7 @@ def _load_engine(job: Load, end_ids: set[int]) -> tuple[Backend, float]:
     else:
         from macbench.backends.llama_cpp import LlamaCpp
 
-        llama.library()
+        llama.library().llama_backend_init()  # on Metal this compiles the shaders
         began = time.monotonic()
         engine = LlamaCpp(path, job.engine, end_ids, seed, job.fast_cores)
     return engine, time.monotonic() - began

@@ -64,7 +64,7 @@ class Monitor:
             self._sink = sink
 
     def before_load(self) -> None:
-        self._baseline_bytes = processes.system_used_bytes()
+        self._baseline_bytes = processes.system_memory().system_used_bytes
 
     def watch(self, engine_pid: int | None, loaded_by_us: bool = True) -> None:
         with self._lock:

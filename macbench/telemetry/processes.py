@@ -6,20 +6,23 @@ import re
 import sys
 import time
 from pathlib import Path
+from typing import NamedTuple
 
 import psutil
 
 from macbench.records import Reading
 from macbench.telemetry import darwin
 
-# Listing a tree walks every process on the machine, so it is done less often than reading it.
+# Listing a tree walks every process, and a Mac's memory totals take two programs, so both are done less often.
 _RELIST_S = 5.0
+# On macOS, psutil lets the last two through for a process that is changing under it.
+_UNREADABLE = (psutil.Error, OSError, RuntimeError, SystemError)
 
 
 def listening_on(port: int) -> int | None:
     """The process that serves a local port. macOS shows the sockets of one's own processes only, one at a time."""
     for process in psutil.process_iter():
-        with contextlib.suppress(psutil.Error, OSError):
+        with contextlib.suppress(*_UNREADABLE):
             if any(c.status == psutil.CONN_LISTEN and c.laddr.port == port for c in process.net_connections("tcp")):
                 return process.pid
     return None
@@ -36,25 +39,33 @@ def other_runs() -> int:
     """Workers of any other macbench that is measuring now."""
     found = 0
     for process in psutil.process_iter():
-        with contextlib.suppress(psutil.Error, OSError):
+        with contextlib.suppress(*_UNREADABLE):
             if "python" in process.name().lower() and "macbench.runner.worker" in process.cmdline():
                 found += process.ppid() != os.getpid()
     return found
 
 
-def system_used_bytes() -> int:
-    memory = psutil.virtual_memory()
-    return int(memory.total - memory.available)
+class SystemMemory(NamedTuple):
+    system_used_bytes: int | None
+    swap_used_bytes: int | None
+    swapped_bytes: int | None  # in and out, since boot
 
 
-def swapped_bytes() -> int:
-    """Swap traffic since boot. psutil's figures for macOS count every page of a mapped file too, so vm_stat is read."""
+def system_memory() -> SystemMemory:
     if not darwin.is_mac():
-        swap = psutil.swap_memory()
-        return int(swap.sin + swap.sout)
-    text = darwin.output("/usr/bin/vm_stat")
-    page = re.search(r"page size of (\d+) bytes", text)
-    return int(page[1]) * sum(map(int, re.findall(r"^Swap(?:ins|outs): +(\d+)", text, re.M))) if page else 0
+        memory, swap = psutil.virtual_memory(), psutil.swap_memory()
+        return SystemMemory(memory.total - memory.available, swap.used, swap.sin + swap.sout)
+    # psutil 7.2 fails on macOS 27's larger statistics, and counts every page of a mapped file as swapped.
+    text, values = darwin.output("/usr/bin/vm_stat"), darwin.sysctl("hw.memsize", "vm.swapusage")
+    page, swap_mb = re.search(r"page size of (\d+) bytes", text), re.search(r"used = ([\d.]+)M", str(values))
+
+    def size(names: str) -> int | None:
+        counts = re.findall(rf"^(?:{names}): +(\d+)", text, re.M)
+        return int(page[1]) * sum(map(int, counts)) if page and counts else None
+
+    spare, total = size("Pages (?:free|speculative|inactive)"), values.get("hw.memsize", "")
+    used = int(total) - spare if spare is not None and total.isdigit() else None
+    return SystemMemory(used, round(float(swap_mb[1]) * 2**20) if swap_mb else None, size("Swapins|Swapouts"))
 
 
 def _pageins(pid: int) -> int:
@@ -79,14 +90,14 @@ class Watcher:
                 root = psutil.Process(self._engine_pid)
                 self._engine = [root, *root.children(recursive=True)]
         self._ours = {self._self, *self._self.children(recursive=True), *self._engine}
-        self._swapped, self._listed = swapped_bytes(), time.monotonic()
+        self._memory, self._listed = system_memory(), time.monotonic()
 
     def read(self, thorough: bool = False) -> Reading:
         if thorough or time.monotonic() - self._listed > _RELIST_S:
             self._relist()
         rss, footprints, pageins = [], [], 0
         for process in self._ours:
-            with contextlib.suppress(psutil.Error, OSError), process.oneshot():
+            with contextlib.suppress(*_UNREADABLE), process.oneshot():
                 self._cpu_s[process.pid] = sum(process.cpu_times()[:2])
                 if process in self._engine:
                     rss.append(process.memory_info().rss)
@@ -97,9 +108,7 @@ class Watcher:
         return Reading(
             t_ns=time.monotonic_ns(),
             asleep_ns=darwin.asleep_ns(),
-            system_used_bytes=system_used_bytes(),
-            swap_used_bytes=psutil.swap_memory().used,
-            swapped_bytes=self._swapped,
+            **self._memory._asdict(),
             other_cpu_s=cpu.user + cpu.nice + cpu.system - sum(self._cpu_s.values()),
             harness_rss_bytes=self._self.memory_info().rss,
             thermal=darwin.thermal_pressure(),

@@ -27,6 +27,7 @@ def sysctl(_, *keys):
         "kern.osproductversion": "26.1",
         "kern.osversion": "25B78",
         "iogpu.wired_limit_mb": 0,
+        "vm.swapusage": "total = 2048.00M  used = 1.50M  free = 2046.50M  (encrypted)",
     } | json.loads(state("sysctl", "{}"))
     print("\n".join(f"{key}: {values[key]}" for key in keys if key in values))
 
@@ -52,7 +53,10 @@ def ioreg(*_):
 
 
 def vm_stat():
-    print("Mach Virtual Memory Statistics: (page size of 16384 bytes)\nSwapins:     10.\nSwapouts:    20.")
+    pages = {"Pages free": 2**21, "Pages active": 7, "Pages inactive": 2**19, "Pages speculative": 2**19}
+    print("Mach Virtual Memory Statistics: (page size of 16384 bytes)")
+    for name, count in (pages | {'"Translation faults"': 9, "Swapins": 10, "Swapouts": 20}).items():
+        print(f"{name}:     {count}.")
 
 
 def caffeinate(*arguments):
