@@ -123,12 +123,10 @@ def measure(
 
     flags, machine = configs.check_flags(options), identify()
     if resume:
-        if preset or config or flags.keys() - {"url", "header", "extra_body"}:
-            raise InputError(
-                "A resumed run keeps its own plan. Give --resume alone, or with the same --url and --header."
-            )
-        place = store.locate(resume, out)
-        plan, private = store.read_record(place).plan, planning.Private.of(flags)
+        if preset or config:
+            raise InputError("A resumed run keeps its own plan. Leave out --preset and --config.")
+        plan = store.read_record(place := store.locate(resume, out)).plan
+        private = planning.resumed(plan, flags)
     else:
         place = paths.results_dir(out)
         plan, private = planning.make(kind, flags, preset, Path(config).expanduser() if config else None, machine)
@@ -146,10 +144,11 @@ def measure(
 
 
 def save_summary(analysis: "Analysis") -> None:
-    summary = analysis.summary
-    store.write_json(
-        analysis.stored.path / "summary.json", msgspec.structs.replace(summary, run_dir=scrub(summary.run_dir))
-    )
+    store.write_json(analysis.stored.path / "summary.json", storable(analysis.summary))
+
+
+def storable(summary: Summary) -> Summary:
+    return msgspec.structs.replace(summary, run_dir=scrub(summary.run_dir))
 
 
 def save_page(analyses: list["Analysis"], path: Path) -> None:

@@ -159,6 +159,7 @@ class Reply(Record):
     tokens: int | None = None  # by the tokenizer, over the joined text
     first_tokens: int | None = None
     looping: bool = False
+    only_reasoning: bool = False
     subtask: str | None = None
     scores: dict[str, float] | None = None
     prompt: list[dict[str, str]] | None = None

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 Kind = Literal["run", "compare", "soak", "sweep"]
 Scenario = Literal["single", "batch", "server"]
+Level = Literal["note", "warning", "invalid"]
 IN_PROCESS = ("mlx", "llama.cpp")
 URL_BACKEND = "http"
 # Distinct prompt bodies in a trial, and so the size of one pass in the steady-state search.
@@ -22,7 +23,7 @@ class Finding(Struct, frozen=True):
 
     code: str
     message: str
-    level: Literal["note", "warning", "invalid"] = "warning"
+    level: Level = "warning"
 
 
 class Point(Struct, frozen=True, kw_only=True):

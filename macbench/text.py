@@ -14,7 +14,9 @@ from macbench.errors import InputError
 
 T = TypeVar("T")
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
-_HOMES = re.compile(r"(?<![\w.~/])/(?:Users|home)/[^/\s\"']+")
+_PATH_START = r"(?:(?<![\w.~/])|(?<=file://)|(?<=[\[;\d][\d\[]m))"  # the last is the end of a colour code
+_HOMES = re.compile(rf"{_PATH_START}/(?:Users|home)/(?!Shared\b)[^/\s\"']+")
+HIDDEN = "[hidden]"
 
 
 def _windows_1252(error: UnicodeError) -> tuple[str, int]:
@@ -50,14 +52,14 @@ def printable(text: str) -> str:
 
 def without_home(text: str) -> str:
     home = str(Path.home())
-    return re.sub(rf"(?<![\w.~/]){re.escape(home)}(?![\w.-])", "~", text) if len(home) > 1 else text
+    return re.sub(rf"{_PATH_START}{re.escape(home)}(?![\w.-])", "~", text) if len(home) > 1 else text
 
 
 def scrub(text: str, secrets: Iterable[str] = ()) -> str:
     """Remove what a stored result must not hold: keys, home folders and this machine's name."""
     for secret in secrets:
         if len(secret) >= 4:
-            text = text.replace(secret, "[hidden]")
+            text = text.replace(secret, HIDDEN)
     text = _HOMES.sub("~", without_home(text))
     host = socket.gethostname()
     # A bare word such as "mac" or "server" identifies nobody, and replacing it would spoil the record.

@@ -16,6 +16,7 @@ from virtual import MACHINE
 import macbench
 from macbench import config, paths, units
 from macbench.runner import planning
+from macbench.text import scrub
 
 MAC = replace(MACHINE, metal=True)
 
@@ -42,6 +43,28 @@ def test_flags_shape_the_preset():
 
 def test_a_point_never_has_fewer_requests_than_streams():
     assert [point.requests for point in plan(requests=5, batch_size=4, concurrency=16).targets[0].points] == [5, 8, 16]
+
+
+def test_the_user_s_load_gets_enough_requests_and_a_task_keeps_the_walk():
+    loads = plan(scenario="server", concurrency=32, rate=50).targets[0].points
+    assert [(point.requests, point.duration_s) for point in loads] == [(96, None), (None, 20)]
+    assert [point.prompt_tokens for point in plan(preset="long-context", task="ruler:qa").targets[0].points][
+        -1
+    ] == 10**6
+
+
+def test_secrets_and_homes_stay_out_of_a_plan_and_must_be_given_again():
+    flags = {
+        "url": ["127.0.0.1:1?route=a", "127.0.0.1:1?route=b"],
+        "extra_body": {"auth": {"bearer": "sk-1234"}, "max_tokens": 5},
+    }
+    made = plan("compare", **flags)
+    assert "sk-1234" not in repr(made) and "route" not in repr(made) and made.targets[0].url != made.targets[1].url
+    assert len(planning.resumed(made, config.check_flags(flags)).urls) == 2
+    for name in flags:
+        with pytest.raises(macbench.InputError, match="again"):
+            planning.resumed(made, config.check_flags({name: flags[name]}))
+    assert scrub("file:///Users/bob/x \x1b[1m/home/bob/y /Users/Shared/z") == "file://~/x \x1b[1m~/y /Users/Shared/z"
 
 
 @pytest.mark.parametrize(

@@ -149,3 +149,26 @@ def test_a_server_that_promises_keep_alive_and_hangs_up_loses_no_request():
 
     with scripted(treacherous, treacherous) as (url, _):
         assert single(url=url, requests=8)["requests"] == {"completed": 8, "failed": 0}
+
+
+def test_a_task_whose_answers_are_all_reasoning_has_no_valid_score():
+    with scripted(lambda body: [event({"reasoning": "Let me think"}), FIN, DONE]) as (url, _):
+        [point] = measure(url=url, task="mmlu", requests=2, warmup=0)["points"]
+    assert "only_reasoning" in codes(point) and not point["valid"]
+
+
+def test_a_server_that_never_stops_does_not_stall_the_probe():
+    def endless(body):
+        return honest(body | {"max_tokens": 10**6}, 0.001)
+
+    with scripted(endless, endless) as (url, seen):
+        assert "cap_ignored" in codes(single(url=url))
+    assert all(body["stream"] for *_, body in seen)
+
+
+def test_capacity_is_the_server_s_and_is_withheld_when_its_figures_are_false():
+    options = {"concurrency": "1,2", "requests": 2, "prompt_tokens": 64, "output_tokens": 16, "slo": "ttft_p50=5s"}
+    with scripted(honest) as (url, _):
+        assert measure(url=url, batch_size=3, **options)["capacity"]["concurrency"] == 2
+    with scripted(CASES["prompt_cut"][1]) as (url, _):
+        assert measure(url=url, kind="sweep", **options)["capacity"] is None

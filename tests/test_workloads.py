@@ -156,6 +156,7 @@ def test_prompts_and_answers_are_stored_only_on_request(metronome, tmp_path):
     [
         ("choice", ["B"], "B. four", [1]),
         ("choice", ["B"], "<think>A?</think> The answer is **(B)**.", [1]),
+        ("choice", ["B"], "The correct option is B because of this", [1]),
         ("choice", ["A"], "A cat is the answer", [0]),
         ("choice", ["A"], "A. one\nB. two", [0]),
         ("qa", ["the red barn"], "Red barn.", [1, 1]),
@@ -242,9 +243,10 @@ def test_sql_is_scored_by_its_rows_on_a_database_that_cannot_be_harmed(tmp_path,
             ),
             ["t"],
         ),
+        ("qa", "s.csv", "context,question,answers\nc,q,\"{'text': ['Paris'], 'answer_start': [3]}\"\n", ["Paris"]),
         ("summarization", "c.csv", "article,highlights,id\nlong,short,1\n", ["short"]),
     ],
-    ids=range(5),
+    ids=range(6),
 )
 def test_public_layouts(tmp_path, task, name, content, references):
     (tmp_path / name).write_text(content)

@@ -9,7 +9,7 @@ from macbench.analysis.requests import Exchange
 from macbench.analysis.spans import most_at_once
 from macbench.analysis.trials import Measured
 from macbench.records import Prepared
-from macbench.spec import Finding, Point
+from macbench.spec import Finding, Level, Point
 
 # Openings of different prompts can share a token or two.
 _CACHE_SLACK_TOKENS = 8
@@ -39,6 +39,10 @@ def findings(point: Point, trials: list[Measured]) -> Iterator[Finding]:
 
 def _share(part: list[Exchange], whole: list[Exchange]) -> str:
     return f"{len(part):,} of {units.plural(len(whole), 'request')}"
+
+
+def _gravity(part: list[Exchange], whole: list[Exchange], share: float) -> Level:
+    return "invalid" if len(part) >= share * len(whole) else "warning"
 
 
 def _outcomes(trials: list[Measured]) -> Iterator[Finding]:
@@ -77,6 +81,10 @@ def _answers(point: Point, completed: list[Exchange]) -> Iterator[Finding]:
     ]:
         message = f"The server ignored the output cap in {_share(over, completed)}; any that ran on were cut off."
         yield Finding("cap_ignored", f"{message} Pass its own field for the cap with --extra-body.", "invalid")
+    if unanswered := [exchange for exchange in completed if exchange.reply and exchange.reply.only_reasoning]:
+        message = f"{_share(unanswered, completed)} ran out of tokens while reasoning, and so scored zero."
+        remedy = "Raise --output-tokens, or turn reasoning off with --extra-body."
+        yield Finding("only_reasoning", f"{message} {remedy}", _gravity(unanswered, completed, 0.5))
     if point.task:
         return
     if empty := [exchange for exchange in completed if not len(exchange.t_ns) and exchange.sent.max_tokens > 2]:
@@ -184,7 +192,7 @@ def _counts(completed: list[Exchange]) -> Iterator[Finding]:
         yield Finding(
             "not_streamed",
             f"{message} Turn off buffering in the server or its proxy.",
-            "invalid" if 2 * len(whole) > len(completed) else "warning",
+            _gravity(whole, completed, 0.5),
         )
 
 
@@ -200,15 +208,15 @@ def _delivery(point: Point, trials: list[Measured], completed: list[Exchange], a
             f"At most {overlap} of {streams} answers were being written at once; the rest waited. {advice}".strip()
         )
         # Waiting for a slot is part of serving; but a batch that was served one by one was no batch.
-        level = "note" if overlap > 1 else "invalid" if point.scenario == "batch" else "warning"
-        yield Finding("queued" if overlap > 1 else "no_overlap", message, level)  # type: ignore[arg-type]
+        level: Level = "note" if overlap > 1 else "invalid" if point.scenario == "batch" else "warning"
+        yield Finding("queued" if overlap > 1 else "no_overlap", message, level)
     # TCP tries a refused handshake again after a second.
     if delayed := [exchange for exchange in completed if exchange.done and (exchange.done.connect_ns or 0) > 9e8]:
         message = f"{_share(delayed, completed)} waited a second or more to connect, which is inside their TTFT."
         yield Finding(
             "slow_connect",
             f"{message} Raise the server's listen backlog.",
-            "invalid" if len(delayed) >= 0.05 * len(completed) else "warning",
+            _gravity(delayed, completed, 0.05),
         )
     lags = sorted((exchange.sent.sent_ns - exchange.sent.due_ns) / 1e6 for exchange in completed)
     ttft_ms, late_ms = (

@@ -13,11 +13,11 @@ def curves(plan: Plan, points: list[PointSummary]) -> list[Curve]:
             groups.setdefault((point.label, point.params.shape), []).append(index)
     found = []
     for (label, _), indexes in groups.items():
-        if len(indexes) > 1 or plan.kind == "sweep" or plan.slo:
+        if len(indexes) > 1 or plan.kind == "sweep" or (plan.slo and points[indexes[0]].scenario == "server"):
             indexes.sort(key=lambda index: points[index].params.load)
             rising = [points[index] for index in indexes]
             found.append(Curve(label=label, points=indexes, knee=_knee(rising), capacity=_capacity(plan, rising)))
-    return found
+    return sorted(found, key=lambda curve: points[curve.points[0]].scenario != "server")
 
 
 def _knee(rising: list[PointSummary]) -> float | None:
@@ -32,9 +32,9 @@ def _knee(rising: list[PointSummary]) -> float | None:
 
 
 def _capacity(plan: Plan, rising: list[PointSummary]) -> Capacity | None:
-    # A load that was interrupted has neither held nor failed.
-    rising = [point for point in rising if not any(finding.code == "partial" for finding in point.findings)]
-    if not plan.slo or not rising:
+    # A load whose figures are false has neither held nor failed, and nothing above it can be judged.
+    rising = list(takewhile(lambda point: point.slo_met is not None, rising))
+    if not rising:
         return None
     held = list(takewhile(lambda point: point.slo_met, rising))
     best, open_loop = held[-1] if held else None, bool(rising[0].params.rate)

@@ -89,6 +89,10 @@ def diff(old: Summary, new: Summary, margin: float, threshold: float | None) -> 
                 Finding("one_trial", "One trial gives no interval, and so no verdict. Use --trials 3 or more.")
             )
         result.differences += _differences("", _facts(old, a), _facts(new, b))
+    if threshold is not None and not result.regressions:
+        lost = {entry.params.work for entry in new.skipped} & {point.params.work for point in old.points}
+        result.regressions += [f"{point.describe()} was skipped" for point in lost]
+        result.regressions += ["the new run is partial or invalid"] * (old.valid and not new.valid)
     result.differences = list({difference.name: difference for difference in result.differences}.values())
     result.findings = list(dict.fromkeys(result.findings))
     return result

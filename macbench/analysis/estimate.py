@@ -9,9 +9,10 @@ from statistics import fmean
 
 import numpy as np
 from msgspec import Struct
+from msgspec.structs import replace
 
 from macbench.errors import InputError
-from macbench.spec import Finding
+from macbench.spec import Finding, Point
 from macbench.stats import Floats
 from macbench.summary import PointSummary, Summary
 
@@ -56,7 +57,13 @@ def estimate(
     usable = [
         p
         for p in summary.points
-        if p.valid and p.ttft_ms and p.latency_ms and p.scenario != "batch" and not p.params.cache_hit
+        if p.valid
+        and p.ttft_ms
+        and p.latency_ms
+        and p.scenario != "batch"
+        and not (p.params.cache_hit or p.params.turns)
+        and p.prompt_tokens
+        and p.output_tokens
     ]
     labels = list(dict.fromkeys(point.label for point in usable))
     if len(labels) > 1 and label not in labels:
@@ -65,19 +72,17 @@ def estimate(
     if not usable:
         raise InputError("This run has no valid single or server point. Measure a curve with `macbench sweep`.")
 
-    def distance(point: PointSummary) -> tuple[float, bool]:
-        wanted = zip(
-            (prompt_tokens, output_tokens), (point.params.prompt_tokens, point.params.output_tokens), strict=True
-        )
-        return sum(abs(math.log(asked / own)) for asked, own in wanted if asked and own), bool(point.params.rate)
+    def distance(point: PointSummary) -> tuple[bool, int, bool]:
+        """Generated prompts before tasks, then the nearest sizes, then closed loop before open."""
+        wanted = zip((prompt_tokens, output_tokens), _shape(point), strict=True)
+        gap = sum(abs(math.log(asked / own)) for asked, own in wanted if asked)
+        return bool(point.params.task), round(gap * 4), bool(point.params.rate)
+
+    def family(point: PointSummary) -> Point:
+        return replace(point.params.shape, scenario="server")
 
     nearest = min(usable, key=distance)
-    sizes = (nearest.params.prompt_tokens, nearest.params.output_tokens, bool(nearest.params.rate))
-    curve = {
-        p.params.load: p
-        for p in usable
-        if (p.params.prompt_tokens, p.params.output_tokens, bool(p.params.rate)) == sizes
-    }
+    curve = {point.params.load: point for point in usable if family(point) == family(nearest)}
     points = [curve[load] for load in sorted(curve)]
     prompt, output = (fmean(values) for values in zip(*map(_shape, points), strict=True))
     scales = (prompt_tokens or prompt) / prompt, max((output_tokens or output) - 1, 0) / max(output - 1, 1)

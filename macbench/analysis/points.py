@@ -126,15 +126,17 @@ def summarize(plan: Plan, machine: Machine, trials: list[Measured], baselines: d
         )
     summary.findings = unique([*findings, *_sample_findings(plan, summary)])
     summary.valid = all(finding.level != "invalid" for finding in summary.findings)
-    if plan.slo:
-        figures = {
-            name: getattr(getattr(summary, f"{name.split('_')[0]}_ms"), name.split("_")[1], None) for name in plan.slo
-        }
-        stable = summary.valid and not any(finding.code == "overloaded" for finding in summary.findings)
-        summary.slo_met = stable and all(
-            figure is not None and figure <= plan.slo[name] for name, figure in figures.items()
-        )
+    summary.slo_met = _meets(summary, plan.slo) if plan.slo else None
     return summary
+
+
+def _meets(summary: PointSummary, slo: dict[str, float]) -> bool | None:
+    if {"requests_failed", "overloaded"} & {finding.code for finding in summary.findings}:
+        return False
+    figures = {key: getattr(getattr(summary, f"{key.split('_')[0]}_ms"), key.split("_")[1], None) for key in slo}
+    if not summary.valid or None in figures.values():
+        return None
+    return all((figures[key] or 0) <= limit for key, limit in slo.items())
 
 
 def holds_slo(plan: Plan, machine: Machine, trials: list[Trial]) -> bool:

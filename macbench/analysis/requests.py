@@ -97,7 +97,7 @@ def _exchange(
         result.tokens = np.bincount(places, result.tokens).astype(np.float64)
         # A proxy that holds an answer back delivers it far faster than any model writes.
         burst = result.decode_ms < min(0.05 * result.decode_tokens, 0.02 * result.latency_ms)
-        if not by_id and not result.flaw and result.output_tokens > 2 and (len(result.t_ns) == 1 or burst):
+        if not by_id and not result.flaw and result.output_tokens > 5 and (len(result.t_ns) == 1 or burst):
             result.flaw = "unstreamed"
     return result
 

@@ -184,7 +184,7 @@ def _target(index: int, stored: StoredRun, everything: list[Measured], summaries
     scored = [
         (p.params.prompt_tokens or 0, p.quality.scores[p.quality.metric].value)
         for p in own
-        if p.quality and p.params.is_ruler
+        if p.valid and p.quality and p.params.is_ruler
     ]
     lengths = sorted({length for length, _ in scored})
     passed = takewhile(

@@ -57,6 +57,11 @@ def _read(path: Path) -> dict[str, Any] | None:
 def _compare(place: str, stored: Any, derived: Any, exact: bool) -> Iterator[str | None]:
     """One entry for each stored value: None if it is right. Keys that a later release added are not required."""
     if isinstance(stored, dict) and isinstance(derived, dict):
+        yield from (
+            f"{place}{'' if place.endswith(' ') else '.'}{key} is missing"
+            for key in derived
+            if exact and key not in stored
+        )
         # Sentences may be reworded by a later release, and are not figures.
         for key, value in ((key, value) for key, value in stored.items() if key not in ("answer", "message") or exact):
             yield from _compare(

@@ -86,7 +86,8 @@ def report(
     elif chosen == "json" and not output:
         print_json(summaries if len(runs) > 1 else summaries[0])
     elif chosen == "json" and output:
-        store.write_json(_writable(output), summaries if len(runs) > 1 else summaries[0])
+        stored = list(map(api.storable, summaries))
+        store.write_json(_writable(output), stored if len(runs) > 1 else stored[0])
     else:
         text = (tables.as_markdown if chosen == "md" else tables.as_csv)(analyses)
         store.write_bytes(_writable(output), text.encode()) if output else print(text, end="")

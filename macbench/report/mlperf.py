@@ -56,7 +56,7 @@ def export(analysis: Analysis, folder: Path, label: str | None, accuracy: list[S
         concurrency: _results(summary.points[index], analysis.trials[index]) for concurrency, index in points.items()
     }
     best = max(result["system_tps"] for result in results.values())
-    system = "remote" if _remote(target) else _canonical(summary.machine.chip)
+    system = "remote" if _remote(summary, target) else _canonical(summary.machine.chip)
     files: dict[str, Any] = {}
     for concurrency, index in points.items():
         place = f"results/{system}/{_canonical(target.model)}/r{concurrency}"
@@ -110,8 +110,8 @@ def _curve(summary: Summary, label: str | None) -> list[int]:
     return indexes
 
 
-def _remote(target: TargetSummary) -> bool:
-    return ".invalid" in (target.url or "")
+def _remote(summary: Summary, target: TargetSummary) -> bool:
+    return any(f.code == "remote" for point in summary.points if point.label == target.label for f in point.findings)
 
 
 def _spread(values: list[float]) -> dict[str, Any]:
@@ -215,7 +215,7 @@ def _system(summary: Summary, target: TargetSummary, most: int) -> dict[str, Any
         "host_processor_core_count": 0,
     }
     node |= dict.fromkeys(("host_memory_configuration", "host_network_card_count", "driver", "filesystem"), unknown)
-    if not _remote(target):
+    if not _remote(summary, target):
         node |= {
             "host_processor_model_name": machine.chip,
             "host_processor_core_count": sum(machine.cpu_cores.values()),
@@ -225,14 +225,14 @@ def _system(summary: Summary, target: TargetSummary, most: int) -> dict[str, Any
         if machine.metal:
             node["host_memory_configuration"] = "unified"
             node["accelerator_info"] = [{"accelerator_model_name": f"{machine.chip} GPU", "accelerators_per_node": 1}]
-    name = "Remote endpoint" if _remote(target) else machine.chip
+    name = "Remote endpoint" if _remote(summary, target) else machine.chip
     return {
         "division": "RDI",
         "system_name": name,
         "shortened_system_name": name[:20],
         "system_availability_status": "RDI",
         "max_supported_concurrency": most,
-        "system_size": unknown if _remote(target) else "1 machine",
+        "system_size": unknown if _remote(summary, target) else "1 machine",
         "system_node_ensemble_count": 1,
         "system_node_ensemble_total": 1,
         "serving_framework": engine,

@@ -66,6 +66,10 @@ def _probe(http: Http, controller: Controller, openings: Openings, words: str) -
         [done] = controller.drive(iter([request]), Users(1), "probe")
         http.watch_connection()
         adapted = http.adapt(done, overran=done.finish == "cut" or (done.output_tokens or 0) > 3)
+        if done.finish == "cut":
+            if not adapted:  # without streaming, an answer that never ends could not be cut off
+                return text, done.prompt_tokens
+            continue
         if not done.error:
             return text, done.prompt_tokens or http.count_prompt(request, controller.timeout_s)
         failures += not adapted

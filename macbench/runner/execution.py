@@ -17,7 +17,7 @@ from macbench.errors import InputError, MacbenchError, RunError
 from macbench.progress import Progress
 from macbench.records import FORMAT, Machine, RunRecord
 from macbench.runner import provision
-from macbench.runner.planning import HIDDEN, Private
+from macbench.runner.planning import Private
 from macbench.runner.supervisor import Supervisor, Supplies
 from macbench.spec import Finding, Plan
 from macbench.telemetry.monitor import Monitor
@@ -98,7 +98,7 @@ def _gather(plan: Plan, private: Private, machine: Machine, progress: Progress) 
     return supplies, findings
 
 
-def _check_resumable(folder: Path, plan: Plan, supplies: Supplies) -> None:
+def _check_resumable(folder: Path, supplies: Supplies) -> None:
     stored = store.read(folder)
     before, now = stored.record.machine, supplies.machine
     if (before.chip, before.memory_bytes, before.gpu_cores) != (now.chip, now.memory_bytes, now.gpu_cores):
@@ -107,12 +107,6 @@ def _check_resumable(folder: Path, plan: Plan, supplies: Supplies) -> None:
         ready, weights = supplies.provisions.get(trial.record.target), trial.record.weights
         if ready and ready.weights and weights and weights.sha256 != ready.weights.sha256:
             raise InputError(f"The weights of {weights.name} have changed since {folder.name} began. Start a new run.")
-    for target in plan.targets:
-        if any(
-            value == HIDDEN and key not in supplies.private.extra_body
-            for key, value in target.engine.extra_body.items()
-        ):
-            raise InputError("A secret in --extra-body is not stored. Give the same --extra-body again.")
 
 
 def execute(
@@ -131,7 +125,7 @@ def execute(
         for finding in monitor.sources.findings:
             progress.warn(finding)
         if resume:
-            _check_resumable(place, plan, supplies)
+            _check_resumable(place, supplies)
             outcome = Outcome(place)
         else:
             plan.findings += findings + monitor.sources.findings

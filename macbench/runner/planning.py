@@ -22,10 +22,10 @@ from macbench.options import OPTIONS
 from macbench.records import Machine
 from macbench.runner import points
 from macbench.spec import MLPERF_SEED_SET_A, URL_BACKEND, Engine, Finding, Kind, Plan, Seeds, Target
+from macbench.text import HIDDEN, scrubbed
 from macbench.workloads import datasets
 
-_SECRET_KEY = re.compile(r"key|secret|password|auth|credential|(^|_)token$", re.I)
-HIDDEN = "[hidden]"
+_SECRET_KEY = re.compile(r"key|secret|password|auth|credential|token$", re.I)
 
 
 @dataclass
@@ -53,19 +53,45 @@ class Private:
     def secrets(self) -> list[str]:
         hosts = [urlsplit(url).hostname or "" for url in self.urls.values() if not is_loopback(url)]
         values = [value.split()[-1] for value in self.headers.values() if len(value) >= 8]
-        values += [str(value) for key, value in self.extra_body.items() if _SECRET_KEY.search(key)]
+        values += _secrets_in(self.extra_body)
         return [*values, *(urlsplit(url).query for url in self.urls.values()), *hosts]
 
 
 def _masked(url: str) -> str:
-    parts = urlsplit(url)._replace(query="")
+    def tag(text: str) -> str:
+        return hashlib.sha256(text.encode()).hexdigest()[:4]
+
+    parts = urlsplit(url)
+    parts = parts._replace(query=parts.query and f"hidden-{tag(parts.query)}")
     if not is_loopback(url):
-        parts = parts._replace(netloc=f"remote-{hashlib.sha256(parts.netloc.encode()).hexdigest()[:4]}.invalid")
+        parts = parts._replace(netloc=f"remote-{tag(parts.netloc)}.invalid")
     return parts.geturl()
 
 
+def _secrets_in(value: Any, secret: bool = False) -> list[str]:
+    if isinstance(value, dict):
+        return [
+            found for key, item in value.items() for found in _secrets_in(item, secret or bool(_SECRET_KEY.search(key)))
+        ]
+    if isinstance(value, list):
+        return [found for item in value for found in _secrets_in(item, secret)]
+    return [value] if secret and isinstance(value, str) else []
+
+
 def _without_secrets(body: dict[str, Any]) -> dict[str, Any]:
-    return {key: HIDDEN if _SECRET_KEY.search(key) else value for key, value in body.items()}
+    return scrubbed(body, _secrets_in(body))
+
+
+def resumed(plan: Plan, flags: Settings) -> Private:
+    """What a stored plan needs to be given again. It must be the same, or unlike trials would be pooled."""
+    private, body = Private.of(flags), plan.targets[0].engine.extra_body
+    if flags.keys() - {"url", "header", "extra_body"} or private.urls.keys() - {target.url for target in plan.targets}:
+        raise InputError("A resumed run keeps its own plan. Give --resume alone, or with the same --url and --header.")
+    if ("extra_body" in flags or HIDDEN in str(body)) and _without_secrets(private.extra_body) != body:
+        raise InputError("This run needs the --extra-body that it began with. Give the same one again.")
+    if any(t.url and t.url not in private.urls and ("?" in t.url or not is_loopback(t.url)) for t in plan.targets):
+        raise InputError("A remote address, or one with a query, is not stored. Give the same --url again.")
+    return private
 
 
 def _scoped(settings: Settings, *scopes: str) -> Settings:
@@ -93,6 +119,7 @@ def make(kind: Kind, flags: Settings, preset: str | None, path: Path | None, mac
             message = f"Without Metal, the {settings['name']} preset uses its small CPU sizes."
             findings.append(Finding("cpu_sizes", message, "note"))
     workloads = [points.with_scenario(_scoped(settings, "workload") | workload) for workload in workloads]
+    workloads = workloads if base is chosen else points.for_own_load(workloads, given)
     focus = kind in ("soak", "sweep") or (base is not chosen and points.narrows(given))
     workloads = points.select(workloads, _scoped(given, "workload"), focus, findings)
     settings = settings | given

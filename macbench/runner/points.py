@@ -34,10 +34,24 @@ def select(workloads: list[Settings], given: Settings, focus: bool, findings: li
     selected = []
     for scenario in scenarios:
         borrowed = {key: value for key, value in workloads[0].items() if key not in (*_LOAD_KEYS, "requests")}
-        for workload in [workload for workload in workloads if scenario in workload["scenario"]] or [borrowed]:
+        own_workloads = [workload for workload in workloads if scenario in workload["scenario"]] or [borrowed]
+        for workload in [w for w in own_workloads if _is_ruler(w) and _is_ruler(given)] or own_workloads:
             kept = {key: value for key, value in workload.items() if key not in displaced}
+            if _is_ruler(workload) and _is_ruler(given):
+                kept |= {key: workload[key] for key in ("prompt_tokens",) if key in workload}
             selected.append(kept | given | {"scenario": [scenario]})
     return selected
+
+
+def _is_ruler(settings: Settings) -> bool:
+    return any(Point(task=task).is_ruler for task in settings.get("task", []))
+
+
+def for_own_load(workloads: list[Settings], given: Settings) -> list[Settings]:
+    """A command's usual preset counts its requests for its own number of users, and not for the user's load."""
+    if not {"concurrency", "rate"} & given.keys():
+        return workloads
+    return [{k: v for k, v in w.items() if k != "requests" or "server" not in w["scenario"]} for w in workloads]
 
 
 def with_scenario(workload: Settings) -> Settings:

@@ -96,8 +96,6 @@ def check(plan: Plan, target: Target, private: Private, dry: bool = False) -> Pr
         raise InputError(
             f"--draft-model works with mlx and llama-server, not with {target.label}. Choose one of those."
         )
-    if target.url and target.url not in private.urls and not is_loopback(target.url):
-        raise InputError("A remote server's address is not stored. Give the same --url again.")
     if url := (private.urls.get(target.url, target.url) if target.url else profile and not launch and profile.url):
         if not dry:
             provision.server = servers.inspect(

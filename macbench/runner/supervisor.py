@@ -216,7 +216,8 @@ class Supervisor:
     def _context_for(self, point: Point) -> int:
         items = self._supplies.items.get((point.dataset, point.task), [])
         sizes = (
-            sum(len(m["content"].encode()) for m in item.messages) // 2 + (point.output_tokens or item.max_tokens)
+            min(sum(len(m["content"].encode()) for m in item.messages) // 2, point.prompt_tokens or 2**30)
+            + (point.output_tokens or item.max_tokens)
             for item in items
         )
         return tokens_of(point) or max(sizes, default=512 + (point.output_tokens or 0))

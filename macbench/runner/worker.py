@@ -215,7 +215,7 @@ def main() -> None:
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
         if worker:
             worker.journal.flush()
-            channel.send(list(worker.journal.replies(None, keep_text=False)))
+            worker.finish(Finish())
         if isinstance(error, MacbenchError):
             channel.send([Failed(str(error), isinstance(error, InputError))])
         elif isinstance(error, Exception):

@@ -101,7 +101,9 @@ class Journal:
                 reply.tokens = tokenizer.count(text)
                 reply.first_tokens = tokenizer.count(first.encode(errors="replace").decode())
             if request.score:
-                scores = request.score("" if failed else text[request.reasoning_characters :])
+                answer = text[request.reasoning_characters :]
+                reply.only_reasoning = bool(text) and (not answer or answer.count("<think>") > answer.count("</think>"))
+                scores = request.score("" if failed else answer)
                 reply.subtask, reply.scores = request.subtask, dict.fromkeys(scores, 0.0) if failed else scores
             if keep_text:
                 reply.prompt, reply.text = request.messages, text

@@ -33,9 +33,11 @@ def score(item: Item, answer: str) -> Scores:
 def _choice(item: Item, answer: str) -> Scores:
     text = answer.replace("*", "").strip()
     listed = set(re.findall(r"(?m)^\(?([A-J])[.)] ", text))
-    stated = re.search(r"(?i:answer)(?: is)?:?\s*\(?([A-J])(?:\)|[.,:]|\s*$|\n)", text)
+    # A and I are words too, so they count only when no word follows.
+    letter = r"\(?([B-HJ]\b|[AI](?=[.,:)]|\s*$|\n| - | because| is\b))"
+    stated = re.search(rf"(?i:(?:answer|option|choice)(?: is)?):?\s*{letter}", text)
     # A reply that lists several options has chosen none.
-    opening = re.match(r"\(?([A-J])(?:[.):,]|\s*$|\n)", text) if len(listed) < 2 else None
+    opening = re.match(letter, text) if len(listed) < 2 else None
     picked = stated or opening
     return {"accuracy": float(bool(picked and picked[1] in item.references))}
 

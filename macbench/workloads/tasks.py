@@ -1,5 +1,6 @@
 """Scored tasks: how a record in each public data set's layout becomes a prompt."""
 
+import ast
 import contextlib
 import json
 import sqlite3
@@ -23,10 +24,13 @@ def _need(row: Row, *keys: str) -> str:
 
 
 def _unpacked(value: Any) -> Any:
-    """A list or mapping that a CSV cell or a string field holds as JSON."""
+    """A list or mapping that a CSV cell or a string field holds, as JSON or as Python prints it."""
     if isinstance(value, str) and value.lstrip().startswith(("[", "{")):
-        with contextlib.suppress(ValueError, RecursionError):
-            return json.loads(value)
+        for parse in (json.loads, ast.literal_eval):
+            with contextlib.suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+                return parse(value)
+        if "array(" in value:
+            raise Skip("a list that was saved as NumPy prints it")
     return value
 
 
@@ -111,6 +115,7 @@ def custom(row: Row, folder: Path) -> Item:
     given: Any = next(
         (row[key] for key in ("references", "reference", "outputs", "answer") if row.get(key) is not None), []
     )
+    given = _unpacked(given) if "references" in row else given
     references = [text for value in (given if isinstance(given, list) else [given]) if (text := text_of(value).strip())]
     metric = text_of(row.get("metric")).lower() or ("all" if "outputs" in row else "qa")
     if not references:
