@@ -172,3 +172,19 @@ def test_capacity_is_the_server_s_and_is_withheld_when_its_figures_are_false():
         assert measure(url=url, batch_size=3, **options)["capacity"]["concurrency"] == 2
     with scripted(CASES["prompt_cut"][1]) as (url, _):
         assert measure(url=url, kind="sweep", **options)["capacity"] is None
+
+
+@pytest.mark.parametrize(("field", "code"), [("connect_ns", "slow_connect"), ("due_ns", "client_lag")])
+def test_a_second_lost_before_the_server_saw_the_request_is_a_finding(field, code):
+    with scripted(honest) as (url, _):
+        single(url=url)
+    log = macbench.load().path / "trials" / "001" / "events.jsonl"
+    records = [json.loads(line) for line in log.read_text().splitlines()]
+    for record in records:
+        if field == "due_ns" and record["type"] == "sent":
+            record["due_ns"] -= 10**9
+        elif field == "connect_ns" and record["type"] == "done":
+            record["connect_ns"] = 10**9
+    log.write_text("".join(f"{json.dumps(record)}\n" for record in records))
+    [point] = macbench.load().summary["points"]
+    assert code in codes(point) and not point["valid"]

@@ -9,7 +9,7 @@ import gguf
 import numpy as np
 import pytest
 import tiny
-from helpers import cli, single
+from helpers import cli, codes, measure, single
 from tokenizers.processors import TemplateProcessing
 
 import macbench
@@ -17,6 +17,7 @@ from macbench.backends import mlx as mlx_backend
 from macbench.backends.llama_cpp import LlamaCpp
 from macbench.models import aliases, hub, llama, tensors, to_gguf, to_mlx, tokenizer
 from macbench.models.describe import describe
+from macbench.runner import provision
 from macbench.spec import Engine
 from macbench.workloads.prose import FIXED_TEXT
 
@@ -71,14 +72,12 @@ def test_the_real_model_s_converted_tokenizer_gives_the_same_ids(smol, tmp_path)
     assert (describe(folder).parameters, describe(folder).kv_bytes_per_token) == (134_515_008, 23_040)
 
 
-@pytest.mark.parametrize(
-    ("template", "starts"), [("{{ bos_token }}{{ messages[0].content }}", 1), ("{{ messages[0].content }}", 1)]
-)
-def test_a_prompt_gets_one_start_token(tiny_model, template, starts):
+@pytest.mark.parametrize("template", ["{{ bos_token }}{{ messages[0].content }}", "{{ messages[0].content }}"])
+def test_a_prompt_gets_one_start_token(tiny_model, template):
     own = tokenizer.load(tiny_model())
     own.inner.post_processor = TemplateProcessing(single="<|start|> $A", special_tokens=[("<|start|>", 0)])
     own.template, own.specials["bos_token"] = template, "<|start|>"
-    assert own.encode_chat([{"role": "user", "content": "hello"}]).count(0) == starts
+    assert own.encode_chat([{"role": "user", "content": "hello"}]).count(0) == 1
 
 
 def test_a_mixture_s_active_parameters(tiny_model):
@@ -163,3 +162,11 @@ def test_without_the_extra_the_command_to_add_it_is_printed(tiny_model, monkeypa
     monkeypatch.setattr(llama, "installed", lambda: False)
     with pytest.raises(macbench.InputError, match=r"pip install .*'llama-cpp-python"):
         single(tiny_model(), backend="llama.cpp")
+
+
+def test_what_will_not_fit_is_warned_of_alone_and_skipped_in_a_matrix(tiny_model, monkeypatch):
+    monkeypatch.setattr(provision, "usable_memory_bytes", lambda machine: 2_000_000)
+    sizes = {"scenario": "single", "prompt_tokens": 8, "output_tokens": 2, "requests": 1}
+    assert "may_not_fit" in codes(single(tiny_model("moe"), **sizes))
+    summary = measure([tiny_model(), tiny_model("moe")], **sizes)
+    assert summary["valid"] and "2.00 MB is usable" in summary["skipped"][0]["reason"]

@@ -65,7 +65,7 @@ def test_each_kind_of_run_and_all_together(visit, metronome, powered, tmp_path):
     cli("report", ROOT / "results" / "example", *folders, "--output", tmp_path / "all.html")
     page = visit(tmp_path / "all.html")
     assert page.locator(".run:visible").count() == 5 and page.locator(".ranking tbody tr:visible").count() == 3
-    page.select_option("[name=engine]", "llama.cpp")
+    page.select_option("[name=engine]", "mlx")
     assert (page.locator(".run:visible").count(), page.locator(".ranking .table:visible").count()) == (1, 0)
     page.select_option("[name=model]", "metronome")
     assert page.locator(".run:visible").count() == 0
