@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from macbench import units
 from macbench.analysis import soak
+from macbench.stats import geometric_mean
 from macbench.summary import Comparison, Curve, PointSummary, Summary, TargetSummary
 from macbench.units import figure
 
@@ -23,7 +24,9 @@ def sentences(summary: Summary) -> list[str]:
     if summary.soak:
         return [soak.sentence(summary.soak)]
     if summary.comparisons:
-        return list(_comparisons(summary))
+        first, *rest = list(_comparisons(summary)) or ["No verdict. Neither speed could be measured."]
+        on_cpu = any(finding.code == "cpu_run" for finding in summary.findings) and not first.startswith("No verdict")
+        return ["On this CPU, " * on_cpu + first, *rest]
     said = [
         sentence
         for curve in summary.curves
@@ -131,9 +134,12 @@ def _aspect(name: str, comparisons: list[Comparison]) -> Iterator[str]:
         else:
             winner, loser = (first.a, first.b) if verdict == "a" else (first.b, first.a)
             factors = [max(ratio.ratio or 1, 1 / (ratio.ratio or 1)) for ratio in ratios]
-            ends = (min(factors), max(factors))
+            # A range is over the workloads, so it is kept for real differences, lest it be read as an interval.
+            varies = max(factors) > 1.1 * min(factors)
+            ends = (min(factors), max(factors)) if varies else (geometric_mean(factors),)
             amounts = [f"{1 - 1 / factor:.0%}" if name == "j_per_token" else f"{figure(factor)}×" for factor in ends]
-            yield f"{winner} {claim.format(' to '.join(dict.fromkeys(amounts)))} {loser}{where}."
+            where = where or ", depending on the prompt" * varies
+            yield f"{winner} {claim.format(' to '.join(amounts))} {loser}{where}."
 
 
 def _crossover(singles: list[Comparison]) -> Iterator[str]:
