@@ -38,7 +38,9 @@ class LlamaCpp:
     def __init__(self, path: Path, engine: Engine, end_ids: set[int], seed: int, fast_cores: int | None) -> None:
         self._lib = llama.library()
         self._engine, self._end_ids, self._name = engine, end_ids, path.name
-        available = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count()
+        available = os.cpu_count()
+        if sys.platform == "linux":  # a container may be given fewer cores than it can see
+            available = len(os.sched_getaffinity(0))
         self._threads = engine.threads or min(fast_cores or psutil.cpu_count(logical=False) or 1, available or 1)
         self._model = llama.load_model(path, n_gpu_layers=-1)
         self._vocabulary = self._lib.llama_vocab_n_tokens(self._lib.llama_model_get_vocab(self._model))

@@ -52,7 +52,7 @@ def _headlines(summary: Summary) -> Iterator[tuple[str, str]]:
                     f"{figure(ratio.ratio)}×",
                     (
                         f"{views.METRIC_NAMES[name][0]}, "
-                        f"{first.b} over {first.a}{' (inconclusive)' * (ratio.verdict == 'inconclusive')}"
+                        f"{first.b} over {first.a} at {first.params.describe()}{' (inconclusive)' * (ratio.verdict == 'inconclusive')}"
                     ),
                 )
     elif valid and len(summary.targets) == 1:
