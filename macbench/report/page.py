@@ -48,13 +48,8 @@ def _headlines(summary: Summary) -> Iterator[tuple[str, str]]:
         first = summary.comparisons[0]
         for name in ("decode_tps", "prefill_tps", "j_per_token", "memory_bytes"):
             if (ratio := first.metrics.get(name)) and ratio.ratio:
-                yield (
-                    f"{figure(ratio.ratio)}×",
-                    (
-                        f"{views.METRIC_NAMES[name][0]}, "
-                        f"{first.b} over {first.a} at {first.params.describe()}{' (inconclusive)' * (ratio.verdict == 'inconclusive')}"
-                    ),
-                )
+                what = f"{views.METRIC_NAMES[name][0]}, {first.b} over {first.a} at {first.params.describe()}"
+                yield f"{figure(ratio.ratio)}×", what + " (inconclusive)" * (ratio.verdict == "inconclusive")
     elif valid and len(summary.targets) == 1:
         point, about = valid[0], "~" * (valid[0].token_counts == "estimated")
         if capacity := summary.capacity:
