@@ -188,3 +188,9 @@ def test_a_second_lost_before_the_server_saw_the_request_is_a_finding(field, cod
     log.write_text("".join(f"{json.dumps(record)}\n" for record in records))
     [point] = macbench.load().summary["points"]
     assert code in codes(point) and not point["valid"]
+
+
+def test_a_model_that_the_server_does_not_list_is_a_warning():
+    with scripted(honest) as (url, seen):
+        point = single("another-name", url=url)
+    assert "model_not_listed" in codes(point) and point["valid"] and seen[-1][2]["model"] == "another-name"

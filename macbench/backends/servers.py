@@ -36,6 +36,7 @@ class Server:
 
     url: str
     model: str
+    listed_as: str | None = None
     name: str = "unknown server"
     profile: Profile | None = None
     facts: dict[str, Any] = field(default_factory=dict)
@@ -118,8 +119,12 @@ def _settle_model(server: Server, listed: list[str], status: int, body: bytes) -
         if listed and server.model != default and not {server.model, f"{server.model}:latest"} & set(listed):
             message = f"The server does not list {server.model}, and may be answering with {', '.join(listed[:3])}."
             server.findings.append(Finding("model_not_listed", f"{message} Check the name."))
-    elif default or len(listed) == 1:
-        server.model = default or listed[0]
+    elif len(listed) == 1:
+        server.model, server.listed_as = default or listed[0], listed[0]
+    elif default:
+        server.model = default
+        message = "The server does not say which model it has loaded. Name it as MODEL, as the server was given it."
+        server.findings.append(Finding("model_not_listed", message))
     elif listed:
         raise InputError(f"The server lists {len(listed)} models. Name one as MODEL: {', '.join(listed[:8])}.")
     elif status == 404:

@@ -145,6 +145,8 @@ class Supervisor:
             self._arrive(step.target, provision)
         visit, patience_s = self._visit, plan.timeout + _GRACE_S
         assert visit and self._writer
+        for finding in provision.findings:
+            self._note(finding)
         # Engines in this process are given the same ids. A server may be shared, so it never gets a prompt twice.
         in_process = provision.target.backend in IN_PROCESS
         salt = f"{plan.salt} {point} {step.round}" if in_process else f"{plan.salt} {self._writer.folder.name}"
@@ -190,8 +192,6 @@ class Supervisor:
         except MacbenchError as error:
             self._supplies.failures[index] = error
             raise
-        for finding in provision.findings:
-            self._note(finding)
 
     def _open(self, visit: Visit) -> None:
         provision, supplies = visit.provision, self._supplies
@@ -269,6 +269,7 @@ class Supervisor:
         from macbench.runner import fidelity
 
         def start(provision: Provision, name: str) -> Visit:
+            self._leave()
             self._progress.say(f"Measuring the quality of {name}")
             self._visit = Visit(provision, self._store, self._on_wait)
             self._open(self._visit)
