@@ -1,5 +1,6 @@
 import contextlib
 import json
+import resource
 import socket
 import subprocess
 import sys
@@ -21,6 +22,13 @@ def cli(*arguments, code=0, **options):
     assert "Traceback" not in done.stderr and "This is a bug" not in done.stderr, done.stderr
     assert done.returncode == code, done.stderr
     return done
+
+
+def capped():
+    """For `preexec_fn`: ten seconds of CPU and, where the system enforces it, a gigabyte."""
+    resource.setrlimit(resource.RLIMIT_CPU, (10, 10))
+    if sys.platform == "linux":
+        resource.setrlimit(resource.RLIMIT_DATA, (2**30, 2**30))
 
 
 def measure(*model, **options):

@@ -1,13 +1,12 @@
 """Flags, configs and presets."""
 
 import json
-import resource
 import socket
 
 import jsonschema
 import pytest
 import yaml
-from helpers import cli
+from helpers import capped, cli
 from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
@@ -151,12 +150,8 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [{f'*a{n - 1}, ' * 9}x]\n" for
     ids=range(10),
 )
 def test_a_bad_config_is_refused_with_its_place_in_little_memory_and_time(tmp_path, content, message):
-    def cap():
-        resource.setrlimit(resource.RLIMIT_CPU, (10, 10))
-        resource.setrlimit(resource.RLIMIT_DATA, (2**30, 2**30)) if hasattr(resource, "prlimit") else None
-
     (path := tmp_path / "bad.yaml").write_text(content)
-    assert message in cli("run", "--config", path, code=2, preexec_fn=cap).stderr
+    assert message in cli("run", "--config", path, code=2, preexec_fn=capped).stderr
 
 
 def test_bad_input_gets_one_line_and_leaves_no_run(tiny_model, tmp_path):

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import jsonschema
 import pytest
-from helpers import ROOT, cli, codes, measure
+from helpers import ROOT, capped, cli, codes, measure
 from hypothesis import given
 from hypothesis import strategies as st
 from submission_checker import SubmissionChecker
@@ -124,8 +124,7 @@ def test_a_hostile_archive_is_refused(tmp_path, trick):
             archive.writestr(
                 "../run.json" if trick == "escape" else "run/run.json", b" " * 2**26 if trick == "bomb" else b"{}"
             )
-    with pytest.raises(macbench.InputError, match=r"leaves its folder|more than the limit"):
-        macbench.load(path)
+    assert re.search("leaves its folder|more than the limit", cli("verify", path, code=2, preexec_fn=capped).stderr)
 
 
 def test_a_hostile_name_stays_text(tmp_path):

@@ -119,7 +119,7 @@ def _catalogue(what: str, out: str | None) -> list[dict[str, str]]:
 def listing(
     what: Annotated[
         str | None,
-        typer.Argument(metavar="[WHAT]", help="runs, presets, backends, aliases or tasks.", show_default=False),
+        typer.Argument(metavar="WHAT", help="runs, presets, backends, aliases or tasks.", show_default=False),
     ] = None,
     as_json: AsJson = False,
     out: Out = None,

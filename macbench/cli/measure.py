@@ -44,7 +44,7 @@ def command(kind: "Kind") -> Callable[..., None]:
         parameter(
             "model",
             list[str] | None,
-            typer.Argument(None, metavar="[MODEL]...", help=OPTIONS["model"].help, show_default=False),
+            typer.Argument(None, metavar="MODEL", help=OPTIONS["model"].help, show_default=False),
         ),
         text("--preset", "NAME", "A named plan; `macbench list presets` shows them."),
         text("--config", "FILE", "A plan in YAML, or a Bench360 file."),

@@ -46,7 +46,7 @@ def _writable(path: Path) -> Path:
 
 def report(
     runs: Annotated[
-        list[str], typer.Argument(metavar="RUN...", help="Run folders, archives, or `latest`.", show_default=False)
+        list[str], typer.Argument(metavar="RUN", help="Run folders, archives, or `latest`.", show_default=False)
     ],
     form: Annotated[str | None, typer.Option("--format", metavar="NAME", help="html, md, csv or json.")] = None,
     output: Annotated[
@@ -96,8 +96,8 @@ def report(
 
 
 def diff(
-    old: Annotated[str, typer.Argument(metavar="OLD", show_default=False)],
-    new: Annotated[str, typer.Argument(metavar="NEW", show_default=False)],
+    old: Annotated[str, typer.Argument(metavar="OLD", help="The earlier run.", show_default=False)],
+    new: Annotated[str, typer.Argument(metavar="NEW", help="The later run.", show_default=False)],
     fail_on_regression: Annotated[
         str | None, typer.Option(metavar="PERCENT", help="Exit 1 if anything is this much worse, such as 5%.")
     ] = None,

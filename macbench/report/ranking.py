@@ -27,11 +27,8 @@ def groups(summaries: list[Summary]) -> list[Group]:
         targets = {target.label: target for target in summary.targets}
         for point in summary.points if not summary.soak else []:
             target = targets[point.label]
-            if (
-                point.valid
-                and point.output_tps
-                and not any(finding.code == "not_same_model" for finding in summary.findings)
-            ):
+            doubts = {"not_same_model", "model_not_listed"} & {f.code for f in (*summary.findings, *point.findings)}
+            if point.valid and point.output_tps and not doubts:
                 bits = int(target.weights.bits_per_weight) if target.weights else None
                 on_cpu = bool(target.engine and target.engine.device == "cpu")
                 alike.setdefault((short(point.model), bits, on_cpu, point.params.work), []).append((summary, point))
