@@ -11,7 +11,8 @@ MAX_DURATION_S = 7 * 86400
 
 
 def number(text: str) -> float:
-    if not re.fullmatch(rf"[+-]?{_NUMBER}", text.strip(), re.ASCII | re.I) or not math.isfinite(float(text)):
+    text = text.strip()
+    if not re.fullmatch(rf"[+-]?{_NUMBER}", text, re.ASCII | re.I) or not math.isfinite(float(text)):
         raise ValueError("expected a number, such as 0.5")
     return float(text)
 

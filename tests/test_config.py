@@ -7,7 +7,7 @@ import jsonschema
 import pytest
 import yaml
 from helpers import capped, cli
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 from virtual import MACHINE
@@ -195,6 +195,7 @@ def test_durations(hours, minutes, seconds, form):
     st.text("0123456789.,-+ekmhs% _nainf٣", max_size=12) | st.text(max_size=6),
     st.sampled_from([units.count, units.duration_s, units.positive]),
 )
+@example("0\x1f", units.positive)
 def test_a_size_is_positive_and_finite_or_refused(typed, parse):
     try:
         assert 0 < parse(typed) < float("inf")
