@@ -74,10 +74,10 @@ def _target(target: TargetSummary, summary: Summary) -> Iterator[str]:
     if rated := [(p.output_tps.value, p.params.describe()) for p in points if p.output_tps and p.scenario != "single"]:
         yield f"{target.label} reaches {figure(max(rated)[0])} tokens/s in all, at {max(rated)[1]}."
     if any(point.params.is_ruler for point in points):
-        tokens = target.effective_context_tokens
-        yield f"{target.label} keeps a RULER-style score above 85.6% " + (
-            f"up to {tokens:,} tokens." if tokens else "at no length tried."
-        )
+        if tokens := target.effective_context_tokens:
+            yield f"{target.label} keeps a RULER-style score above 85.6% up to {tokens:,} tokens."
+        else:
+            yield f"{target.label} is below RULER's bar of 85.6% even at the shortest length tried."
     for point in points:
         if (quality := point.quality) and not point.params.is_ruler:
             score = quality.scores[quality.metric]
