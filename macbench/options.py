@@ -123,7 +123,7 @@ _TABLE = [
     Option("dataset", "workload", str, "FILE", "Your own prompts: a file, or hf://owner/name/file.", "repeat"),
     Option("task", "workload", str, "LIST", "Score the answers; `macbench list tasks` has the names.", "commas"),
     Option("requests", "workload", units.count, "N", "Requests per trial."),
-    Option("duration", "workload", units.duration_s, "TIME", "Length of a trial, such as 90s or 10m."),
+    Option("duration", "workload", units.duration_s, "TIME", "Length of a trial, such as 90s (a soak: 10m)."),
 
     Option("threads", "engine", _within(units.count, 512), "N", "CPU threads for llama.cpp."),
     Option("kv_type", "engine", _choice("f16", "q8_0", "q4_0"), "TYPE", "KV cache: f16, q8_0 or q4_0."),

@@ -161,6 +161,7 @@ def test_bad_input_gets_one_line_and_leaves_no_run(tiny_model, tmp_path):
         port = unused.getsockname()[1]
     cases = {
         ("no-such-model",): (2, "There is no model"),
+        ("mlx",): (2, "Write --backend mlx"),
         ("--prompt-tokens", "0"): (2, "from 1 to"),
         ("--requests", "-3"): (2, "from 1 to"),
         ("--backend", "olama"): (2, "Did you mean ollama?"),

@@ -139,6 +139,9 @@ def test_fault(tmp_path, command, fault):
     finally:
         for process in victim.family():
             process.kill()
+    assert code != 130 or (
+        f"macbench {command} --resume" in errors and "interrupted" in cli("list", "runs", "--json").stdout
+    )
     summary = json.loads(cli("report", "latest", "--format", "json").stdout)
     point = summary["points"][0]
     assert point["requests"]["completed"] >= finished and point["tpot_ms"]["p50"] == pytest.approx(10, rel=0.2)

@@ -112,6 +112,15 @@ def test_an_archive_verifies_and_reports_as_its_folder_does(example, tmp_path, n
     assert "damaged" in cli("verify", archive, code=2).stderr
 
 
+def test_an_archive_s_readme_cannot_be_edited_unnoticed(example, tmp_path):
+    cli("export", example, "--archive", tmp_path / "run.zip")
+    shutil.unpack_archive(tmp_path / "run.zip", tmp_path / "opened")
+    readme = tmp_path / "opened" / "example" / "README.md"
+    readme.write_text(readme.read_text().replace("writes ", "writes 1"))
+    edited = shutil.make_archive(tmp_path / "edited", "zip", tmp_path / "opened")
+    assert "README.md has changed" in cli("verify", edited, code=1).stdout
+
+
 @pytest.mark.parametrize("trick", ["escape", "link", "bomb"])
 def test_a_hostile_archive_is_refused(tmp_path, trick):
     if trick == "link":

@@ -9,7 +9,10 @@ from macbench.summary import Comparison, Curve, PointSummary, Summary, TargetSum
 from macbench.units import figure
 
 _QUESTIONS = {
-    "same": "Both sides hold numerically identical weights, so this compares the engines alone.",
+    "same": (
+        "Both sides hold numerically identical {} weights, so this compares the engines alone. "
+        "Each stores them and rounds in its own way, so bits and KL differ a little."
+    ),
     "native": "Each side runs its own ecosystem's build, so this compares what you would really use.",
 }
 _ASPECTS = {
@@ -108,7 +111,7 @@ def _comparisons(summary: Summary) -> Iterator[str]:
         if any(finding.code in ("precision_differs", "quality_differs") for finding in summary.findings):
             yield "The builds differ in precision or quality, so the faster one is not simply the better one."
     if summary.weights_mode in _QUESTIONS:
-        yield _QUESTIONS[summary.weights_mode]
+        yield _QUESTIONS[summary.weights_mode].format(summary.targets[0].quant)
 
 
 def _aspect(name: str, comparisons: list[Comparison]) -> Iterator[str]:
@@ -125,12 +128,9 @@ def _aspect(name: str, comparisons: list[Comparison]) -> Iterator[str]:
             yield f"{first.a} and {first.b} tie on {noun}{where}."
         elif verdict == "inconclusive":
             needed = [ratio.trials_needed for ratio in ratios]
-            remedy = (
-                f"about {max(filter(None, needed))} trials a side would settle it"
-                if all(needed)
-                else "more trials may settle it"
-            )
-            yield f"{first.a} against {first.b} on {noun} is inconclusive{where}; {remedy}."
+            trials = max(filter(None, needed)) if all(needed) else None
+            remedy = f"--trials {trials} should settle it" if trials else "more --trials may settle it"
+            yield f"No winner yet on {noun}{where} between {first.a} and {first.b} (inconclusive); {remedy}."
         else:
             winner, loser = (first.a, first.b) if verdict == "a" else (first.b, first.a)
             factors = [max(ratio.ratio or 1, 1 / (ratio.ratio or 1)) for ratio in ratios]

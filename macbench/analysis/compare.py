@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from statistics import fmean, median
+from statistics import fmean
 
 import numpy as np
 
@@ -68,7 +68,7 @@ def paired(a: PointSummary, b: PointSummary, margin: float, kl: float | None, re
             firsts, seconds, swapped = zip(*pairs, strict=True)
             ratio = judge(stats.paired_ratio(firsts, seconds, swapped), more_is_better, margin, len(pairs))
             metrics[name] = Ratio(None, None, None, "inconclusive") if refused else ratio
-            metrics[name].a, metrics[name].b = median(firsts), median(seconds)
+            metrics[name].a, metrics[name].b = stats.geometric_mean(firsts), stats.geometric_mean(seconds)
     return Comparison(
         a=a.label,
         b=b.label,

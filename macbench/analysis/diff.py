@@ -1,7 +1,6 @@
 """Two stored runs, point by point. Their trials were not interleaved, so the ratios are unpaired."""
 
 from collections.abc import Iterator
-from statistics import median
 from typing import Any
 
 import msgspec
@@ -78,7 +77,7 @@ def diff(old: Summary, new: Summary, margin: float, threshold: float | None) -> 
                 ratio = comparison.metrics[name] = compare.judge(
                     stats.unpaired_ratio(xs, ys), more_is_better, margin, comparison.pairs
                 )
-                ratio.a, ratio.b = median(xs), median(ys)
+                ratio.a, ratio.b = stats.geometric_mean(xs), stats.geometric_mean(ys)
                 worse = (1 - (ratio.ratio or 1)) * (1 if more_is_better else -1)
                 # With one trial there is no interval, and a gate that cannot fail would be worse than a jumpy one.
                 certain = ratio.low is None or ratio.high is None or not ratio.low <= 1 <= ratio.high

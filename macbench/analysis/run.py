@@ -134,9 +134,7 @@ def _is_complete(plan: Plan, groups: dict[tuple[int, Point], list[Measured]]) ->
 
 def _findings(stored: StoredRun, targets: list[TargetSummary], complete: bool) -> Iterator[Finding]:
     if not complete:
-        yield Finding(
-            "partial", "The run stopped before its plan was done. Finish it with `macbench run --resume`.", "invalid"
-        )
+        yield Finding("partial", "The run stopped before its plan was done. Finish it with --resume.", "invalid")
     damaged = sum(trial.damaged_lines for trial in stored.trials)
     if damaged or stored.unreadable:
         what = ", ".join([units.plural(damaged, "log line")] * bool(damaged) + stored.unreadable)

@@ -1,5 +1,6 @@
 """Checks a run against its own hashes and figures."""
 
+import hashlib
 import importlib.metadata
 import json
 from collections.abc import Iterator
@@ -31,6 +32,8 @@ def verify(analysis: Analysis) -> Verification:
             f"{store.MANIFEST} is missing or unreadable; a run that was killed has none until it is resumed"
         )
     else:
+        if "README.md" in recorded and (readme := folder / "README.md").is_file():  # an archive's, which quotes figures
+            found["README.md"] = hashlib.sha256(readme.read_bytes()).hexdigest()
         changed = sorted(name for name in found | recorded if recorded.get(name) != found.get(name))
         mismatches += [
             f"{n} {'is missing' if n not in found else 'has changed' if n in recorded else 'was added'}"
@@ -72,7 +75,7 @@ def _compare(place: str, stored: Any, derived: Any, exact: bool) -> Iterator[str
             yield from _compare(f"{place}[{index}]", value, other, exact)
     else:
         same = stored == derived and isinstance(stored, bool) == isinstance(derived, bool)
-        yield None if same else f"{place} is {str(stored)[:60]}, but the logs give {str(derived)[:60]}"
+        yield None if same else f"{place} is {stored!r:.60}, but the logs give {derived!r:.60}"
 
 
 def _lacks(summary: Summary) -> Iterator[str]:
@@ -83,7 +86,7 @@ def _lacks(summary: Summary) -> Iterator[str]:
     if not summary.conditions.get("thermal_start") or summary.machine.stand_in:
         yield "a known thermal state (run it on a Mac)"
     if summary.conditions.get("supply") != "mains":
-        yield "mains power throughout"
+        yield "a record of mains power throughout"
     if not all(target.weights for target in summary.targets):
         yield "a pinned model: a server's weights cannot be hashed (let macbench launch it with --backend)"
     if str(summary.conditions.get("power_source")).startswith("custom"):

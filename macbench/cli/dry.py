@@ -49,7 +49,7 @@ def show(kind: Kind, options: dict[str, Any], preset: str | None, path: Path | N
                 ]
                 console().print(terminal.line(f"  {point.describe()}, {' or '.join(filter(None, stops))}"))
         download = (
-            "of unknown size"
+            "size unknown"
             if None in downloads.values() and not known
             else "at least " * (None in downloads.values()) + units.size(known)
         )

@@ -11,6 +11,7 @@ from macbench import paths, units
 from macbench.cli.output import console, print_json
 from macbench.cli.results import AsJson, Out
 from macbench.errors import InputError
+from macbench.spec import IN_PROCESS
 
 
 def power(file: Annotated[Path, typer.Argument(metavar="FILE", show_default=False)], as_json: AsJson = False) -> None:
@@ -63,6 +64,17 @@ def doctor(as_json: AsJson = False) -> None:
         advice, rule, arguments = check.fix.partition("USER ALL=")
         for text in filter(None, [advice.strip(), rule and f"{user} ALL={arguments}"]):
             console().print(line(f"    {text}"), soft_wrap=True)
+    if any(check.name in IN_PROCESS and check.status == "ok" for check in diagnosis.checks):
+        console().print(line("Ready to measure: the `run` command comes next.", "bold"))
+
+
+def _ran_to_its_end(folder: Path) -> bool:
+    """Going by the last line of the last log, since listing must not read every run whole."""
+    with contextlib.suppress(OSError, ValueError), max(folder.glob("trials/*/events.jsonl")).open("rb") as log:
+        log.seek(max(log.seek(0, 2) - 4096, 0))
+        last = log.read().rstrip().rpartition(b"\n")[2]
+        return b'"type":"ended"' in last and b'"status":"interrupted"' not in last
+    return False
 
 
 def _runs(out: str | None) -> list[dict[str, str]]:
@@ -81,6 +93,8 @@ def _runs(out: str | None) -> list[dict[str, str]]:
                     "on": ", ".join(target.label for target in plan.targets),
                 }
             )
+            if not _ran_to_its_end(folder):
+                rows[-1]["on"] += " (interrupted)"
         except InputError:
             rows.append({"run": folder.name, "model": "", "on": "cannot be read"})
     return rows

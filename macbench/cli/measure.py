@@ -1,6 +1,8 @@
 """run, compare, soak and sweep: one command with four defaults."""
 
 import inspect
+import os
+import shlex
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -82,6 +84,9 @@ def _measure(
     show(analysis.summary, as_json, progress.warned)
     if (page := outcome.folder / "report.html").exists():
         progress.say(f"Report: {page}")
+    if not analysis.summary.complete:
+        program = os.environ.get("MACBENCH_COMMAND", "macbench")
+        progress.say(f"To finish it: {shlex.join([program, analysis.summary.kind, '--resume', str(outcome.folder)])}")
     if outcome.interrupted:
         return 130
     if isinstance(outcome.error, InputError):

@@ -64,6 +64,7 @@ def report(
     chosen = (
         form or ("json" if as_json else output.suffix[1:] if output and output.suffix[1:] in formats else "html")
     ).lower()
+    chosen = "md" if chosen == "markdown" else chosen
     if chosen not in formats:
         raise InputError(f"There is no format {form}. Choose from {', '.join(formats)}.")
     analyses = []
@@ -122,6 +123,7 @@ def diff(
             for row in views.ratio_rows(c, "old", "new", f"{c.b}, {c.params.describe()}")
         ]
         terminal.show_rows(console(), ["", "Old", "New", "New/old\n(95% interval)", "Better"], rows)
+        _say(f"{views.RATIO_CAPTION}.", "dim")
         changes = [[entry.name, str(entry.old)[:40], str(entry.new)[:40]] for entry in result.differences]
         if changes:
             terminal.show_table(console(), views.Table("What differs", ["", "Old", "New"], changes))
@@ -152,8 +154,8 @@ def verify(run: RunName, as_json: AsJson = False, out: Out = None) -> None:
                 f"{result.figures:,} values match the logs" if result.figures else "there is no summary.json to check"
             )
             _say(f"Verified: {result.files} files match their hashes, and {figures}.", "green")
-        for lack in result.lacks:
-            _say(f"To be publishable it still lacks {lack}.")
+        if result.lacks:
+            _say(f"Before publishing it as a Mac's result, it should also have: {'; '.join(result.lacks)}.")
     raise typer.Exit(not result.ok)
 
 

@@ -1,5 +1,6 @@
 """Where a model's files are, on this disk or on Hugging Face, and fetching only those that are needed."""
 
+import difflib
 import os
 import re
 import shutil
@@ -51,11 +52,12 @@ def locate(name: str, want: str | None = None, remote_code: bool = False) -> Sou
     if os.path.isdir(path):
         return _on_disk(_choose(name, _listing(path), quant, want, remote_code), path)
     match = _REPO.fullmatch(re.sub(r"^(https://)?(huggingface\.co|hf\.co)/", "", base).rstrip("/"))
-    if not match or base.startswith(".") or base.endswith(".gguf"):
-        raise InputError(
-            f"There is no model {name}. Give a Hugging Face id (owner/name), a folder, a .gguf file "
-            f"or an alias ({', '.join(ALIASES)})."
-        )
+    if base.startswith((".", "/", "~")) or base.endswith(".gguf"):
+        raise InputError(f"There is no model at {name}: no such file or folder. Check the path.")
+    if not match:
+        close = difflib.get_close_matches(base.lower()[:100], ALIASES, 1)
+        hint = f"Did you mean {close[0]}?" if close else f"Give owner/name, a path or an alias ({', '.join(ALIASES)})."
+        raise InputError(f"There is no model {name}. {hint}")
     revision, sizes, folder = _remote_listing(match[1], match[2])
     source = _choose(name, list(sizes), quant, want, remote_code)
     source.repo, source.revision = match[1], revision

@@ -21,7 +21,7 @@ MAX_BYTES = 2**30
 MAX_ENTRIES = 50_000
 MAX_EXPANSION = 100  # logs shrink about tenfold
 _LARGEST_READ = 2**22
-_DERIVED = ("summary.json", store.MANIFEST)
+_DERIVED = ("summary.json", "README.md", store.MANIFEST)
 
 
 def pack(folder: Path, output: Path, replacements: dict[str, bytes]) -> None:

@@ -1,10 +1,13 @@
 """What goes into an archive besides the logs."""
 
+import contextlib
+import hashlib
 import json
 from pathlib import Path
 
 import msgspec
 
+from macbench import store
 from macbench.analysis.run import Analysis
 from macbench.report import archive, tables
 
@@ -31,4 +34,9 @@ def export(analysis: Analysis, output: Path) -> None:
     except (OSError, ValueError, TypeError):
         stored = msgspec.to_builtins(summary)
     packed = json.dumps(stored | {"run_dir": folder.name}, indent=1)
-    archive.pack(folder, output, {"README.md": f"{readme}\n".encode(), "summary.json": packed.encode()})
+    files = {"README.md": f"{readme}\n".encode(), "summary.json": packed.encode()}
+    with contextlib.suppress(OSError, ValueError, TypeError):  # `verify` reports a missing or damaged list
+        listed = dict(json.loads((folder / store.MANIFEST).read_bytes()))
+        listed["README.md"] = hashlib.sha256(files["README.md"]).hexdigest()
+        files[store.MANIFEST] = json.dumps(listed, indent=1).encode()
+    archive.pack(folder, output, files)

@@ -263,7 +263,7 @@ def _soak(summary: Summary) -> Table:
     facts = [", ".join(f"{level} for {units.clock(seconds)}" for level, seconds in soak.thermal_seconds.items())]
     facts += [{True: "Steady at the end", False: "Not steady at the end", None: ""}[soak.steady]]
     facts += (
-        [f"Memory grew by {round(soak.memory_growth_bytes / 1e6):,} MB"] if soak.memory_growth_bytes is not None else []
+        [f"Memory growth: {round(soak.memory_growth_bytes / 1e6):,} MB"] if soak.memory_growth_bytes is not None else []
     )
     return Table(
         target_line(summary.targets[0]),
@@ -283,11 +283,18 @@ METRIC_NAMES: dict[str, tuple[str, Callable[[float | None], str]]] = {
 }
 
 
+RATIO_CAPTION = "Each figure is the geometric mean of the trials' means"
+
+
 def ratio_text(ratio: Ratio) -> str:
     if ratio.ratio is None:
         return "-"
     digits = 0 if ratio.ratio >= 100 else 1 if ratio.ratio >= 10 else 2 if ratio.ratio >= 0.1 else 3
-    bounds = f" ({ratio.low:.{digits}f}-{min(ratio.high, 999):.{digits}f})" if ratio.low and ratio.high else ""
+    bounds = ""
+    if ratio.low and ratio.high:
+        bounds = (
+            " (very wide)" if ratio.high > 100 * ratio.low else f" ({ratio.low:.{digits}f}-{ratio.high:.{digits}f})"
+        )
     return f"{ratio.ratio:.{digits}f}{bounds}"
 
 
@@ -323,7 +330,7 @@ def _comparisons(summary: Summary) -> Iterator[Table]:
             ]
         )
         if own and own.against:
-            builds.caption = "KL and top-1 are against " + (
+            builds.caption = "KL (0 is identical) and top-1 (same next token) are against " + (
                 f"the source (perplexity {figure(own.source_perplexity)})" if own.source_perplexity else own.against
             )
     if any(target.weights for target in summary.targets):
@@ -336,7 +343,7 @@ def _comparisons(summary: Summary) -> Iterator[Table]:
             if comparison.b == label
             for row in ratio_rows(comparison, first, label)
         ]
-        yield Table("", ["", f"A\n{first}", f"B\n{label}", "B/A\n(95% interval)", "Better"], rows)
+        yield Table("", ["", f"A\n{first}", f"B\n{label}", "B/A\n(95% interval)", "Better"], rows, RATIO_CAPTION)
 
 
 def provenance(summary: Summary) -> Iterator[tuple[str, str]]:

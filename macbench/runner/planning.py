@@ -170,6 +170,9 @@ def _targets(
     machine: Machine,
 ) -> list[Target]:
     models, quants = settings.get("model", [None]), settings.get("quant", [None])
+    for name in models:
+        if name in profiles.names() and "url" not in settings and not os.path.exists(name):
+            raise InputError(f"{name} is a backend, not a model. Write --backend {name}.")
     sides = [
         ("llama.cpp" if re.fullmatch(r"llama[-_.]?cpp", name, re.I) else name, None)
         for name in settings.get("backend", [])

@@ -66,6 +66,8 @@ class Supervisor:
     def run(self) -> None:
         plan = self._plan
         total = sum(1 for _ in schedule.fixed(plan))
+        if self._done:
+            self._progress.say(f"Resuming, with {len(self._done)} of {total} trials already done.")
         try:
             if plan.kind == "compare" and plan.quality_tokens and not (self._folder / "quality.json").exists():
                 self._measure_fidelity()
