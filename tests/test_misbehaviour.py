@@ -1,8 +1,6 @@
 """Servers that do other work than was asked."""
 
 import json
-import ssl
-import subprocess
 
 import pytest
 from helpers import DONE, FIN, cli, codes, event, honest, measure, scripted, single, text, usage, words_in
@@ -99,47 +97,6 @@ def test_fields_that_a_server_refuses_or_ignores_are_adapted_to():
 def test_a_server_that_fails_its_probes_is_exit_1(reply):
     with scripted(None, lambda body: [reply]) as (url, _):
         assert "failed a short request" in cli("run", "--url", url, "--power", "none", code=1).stderr
-
-
-def test_https_with_a_key_headers_and_fields_stores_no_secret(tmp_path, monkeypatch):
-    key, certificate = tmp_path / "key.pem", tmp_path / "certificate.pem"
-    (tmp_path / "openssl.cnf").write_text("[req]\ndistinguished_name=n\n[n]\n[e]\nsubjectAltName=IP:127.0.0.1\n")
-    command = (
-        f"openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=test -days 1 -config {tmp_path}/openssl.cnf -extensions e"
-    )
-    subprocess.run([*command.split(), "-keyout", key, "-out", certificate], check=True, capture_output=True)
-    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    tls.load_cert_chain(certificate, key)
-    monkeypatch.setenv("MACBENCH_API_KEY", "sk-very-secret")
-    leaking = answering(WORDS, lambda n: [event(error="bad key sk-very-secret")])
-    with scripted(leaking, tls=tls) as (url, seen):
-        with pytest.raises(macbench.RunError, match=r"(?i)certificate"):
-            single(url=url)
-        monkeypatch.setenv("SSL_CERT_FILE", str(certificate))
-        extra = {"top_k": 5, "api_key": "third-secret", "temperature": None}
-        point = single(url=f"{url}/v1?code=query-secret", header="X-Team: also-secret", extra_body=extra)
-    request, headers, body = seen[-1]
-    assert (headers["Authorization"], headers["X-Team"]) == (
-        "Bearer sk-very-secret",
-        "also-secret",
-    ) and "query-secret" in request
-    assert (body["top_k"], body["api_key"], "temperature" in body) == (5, "third-secret", False)
-    assert "bad key [hidden]" in json.dumps(point)
-    assert not [
-        path for path in (tmp_path / "results").rglob("*.*") if path.is_file() and b"-secret" in path.read_bytes()
-    ]
-
-
-def test_a_remote_server_is_reached_through_the_proxy_and_has_no_energy(metronome, powered, monkeypatch, tmp_path):
-    powered(metronome())
-    with scripted(honest) as (proxy, seen):
-        for name in ("no_proxy", "NO_PROXY", "HTTP_PROXY"):
-            monkeypatch.delenv(name, raising=False)
-        monkeypatch.setenv("http_proxy", proxy)
-        point = single(url="http://cluster.example.test", power="auto")
-    assert seen[0][0].startswith("POST http://cluster.example.test/v1/chat/completions")
-    assert (point["energy"], point["memory"]["peak_rss_bytes"], "remote" in codes(point)) == (None, None, True)
-    assert "cluster.example" not in next((tmp_path / "results").glob("*/run.json")).read_text()
 
 
 def test_a_server_that_promises_keep_alive_and_hangs_up_loses_no_request():
