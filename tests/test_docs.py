@@ -7,7 +7,7 @@ import shlex
 
 import pytest
 import typer.main
-from helpers import ROOT
+from helpers import ROOT, cli
 from msgspec.structs import replace
 from virtual import MACHINE
 
@@ -36,6 +36,14 @@ def test_each_command_parses_and_gives_a_plan(line):
     if name in measure.HELP:
         flags = config.check_flags({key: value for key, value in given.items() if key in OPTIONS and value})
         assert planning.make(name, flags, given["preset"], None, replace(MACHINE, metal=True))[0].targets[0].points
+
+
+def test_help_shows_each_flag_under_its_heading():
+    sections = dict(re.findall(r"(?m)^(\w[\w ]+):\n((?:  .*\n)+)", cli("soak", "--help").stdout))
+    assert sections["Arguments"].split()[:2] == ["MODEL", "Hugging"]
+    assert "--url" in sections["What to measure"] and "--kv-type" in sections["Engine"]
+    flags = set(re.findall(r"(?m)^  (--\S+)", "".join(sections.values())))
+    assert flags >= {option.flag for option in OPTIONS.values() if "soak" in option.commands}
 
 
 def test_the_examples_load(tmp_path, monkeypatch, capsys):

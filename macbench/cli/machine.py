@@ -14,7 +14,10 @@ from macbench.errors import InputError
 from macbench.spec import IN_PROCESS
 
 
-def power(file: Annotated[Path, typer.Argument(metavar="FILE", show_default=False)], as_json: AsJson = False) -> None:
+def power(
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="A powermetrics log, plist or text.")],
+    as_json: AsJson = False,
+) -> None:
     """Total the joules in a saved powermetrics log."""
     from macbench.report import terminal
     from macbench.telemetry import power_log

@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from macbench.cli import machine, measure, output, results
+from macbench.cli.help import Sectioned
 from macbench.errors import InputError, MacbenchError
 
 app = typer.Typer(
@@ -37,7 +38,7 @@ def _root(
 
 
 for kind, about in measure.HELP.items():
-    app.command(kind, help=about)(measure.command(kind))
+    app.command(kind, cls=Sectioned, help=about)(measure.command(kind))
 for function in (
     results.report,
     results.diff,
@@ -47,8 +48,8 @@ for function in (
     machine.power,
     machine.doctor,
 ):
-    app.command()(function)
-app.command("list")(machine.listing)
+    app.command(cls=Sectioned)(function)
+app.command("list", cls=Sectioned)(machine.listing)
 
 
 def _fail(message: str, code: int) -> None:

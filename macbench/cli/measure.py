@@ -22,6 +22,7 @@ HELP: "dict[Kind, str]" = {
     "soak": "Run for ten minutes and see whether the speed holds.",
     "sweep": "Raise the load and find the knee and the capacity.",
 }
+_HEADINGS = {"target": "What to measure", "workload": "Workload", "engine": "Engine", "run": "Run"}
 
 
 def command(kind: "Kind") -> Callable[..., None]:
@@ -38,8 +39,8 @@ def command(kind: "Kind") -> Callable[..., None]:
     def parameter(name: str, annotation: Any, default: Any) -> inspect.Parameter:
         return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, annotation=annotation, default=default)
 
-    def text(flag: str, metavar: str, help: str, many: bool = False) -> inspect.Parameter:
-        option = typer.Option(None, flag, metavar=metavar, help=help, show_default=False)
+    def text(flag: str, metavar: str, help: str, many: bool = False, heading: str | None = None) -> inspect.Parameter:
+        option = typer.Option(None, flag, metavar=metavar, help=help, show_default=False, rich_help_panel=heading)
         return parameter(flag[2:].replace("-", "_"), list[str] | None if many else str | None, option)
 
     parameters = [
@@ -48,14 +49,16 @@ def command(kind: "Kind") -> Callable[..., None]:
             list[str] | None,
             typer.Argument(None, metavar="MODEL", help=OPTIONS["model"].help, show_default=False),
         ),
-        text("--preset", "NAME", "A named plan; `macbench list presets` shows them."),
-        text("--config", "FILE", "A plan in YAML, or a Bench360 file."),
+        text("--preset", "NAME", "A named plan; `macbench list presets` shows them.", heading=_HEADINGS["target"]),
+        text("--config", "FILE", "A plan in YAML, or a Bench360 file.", heading=_HEADINGS["target"]),
     ]
     for option in (option for option in OPTIONS.values() if kind in option.commands):
+        heading = _HEADINGS[option.scope]
         if option.parse is switch:
-            parameters.append(parameter(option.name, bool, typer.Option(False, option.flag, help=option.help)))
+            flag = typer.Option(False, option.flag, help=option.help, rich_help_panel=heading)
+            parameters.append(parameter(option.name, bool, flag))
         else:
-            parameters.append(text(option.flag, option.metavar, option.help, bool(option.many)))
+            parameters.append(text(option.flag, option.metavar, option.help, bool(option.many), heading))
     parameters += [
         text("--resume", "RUN", "Finish an interrupted run."),
         text("--out", "DIR", "Where to make the run folder ($MACBENCH_RESULTS, or ./results)."),
