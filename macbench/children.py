@@ -8,13 +8,16 @@ from collections.abc import Sequence
 from typing import Any
 
 # Waits on a pipe that only macbench holds open, so it wakes even when macbench gets SIGKILL.
-_GUARD = 'read _; kill -s TERM -- "$1" && sleep 2 && kill -s "$2" -- "$1"'
+_GUARD = 'read _; kill -s TERM -- "$1" && sleep 2 && kill -s "$2" -- "$1"; [ -z "$3" ] || rm -rf -- "$3"'
 
 
 class Child:
-    """A program in a process group of its own, watched by a guard that ends the group if macbench dies."""
+    """A program in a process group of its own, watched by a guard that ends the group if macbench dies.
 
-    def __init__(self, command: Sequence[str], *, sudo: bool = False, **popen: Any) -> None:
+    The guard then deletes the `scratch` folder too, which may hold a copy of the model.
+    """
+
+    def __init__(self, command: Sequence[str], *, sudo: bool = False, scratch: str = "", **popen: Any) -> None:
         # A new group rather than a new session: sudo ties a cached password to the terminal.
         popen.setdefault("stdin", subprocess.DEVNULL)
         self.process: subprocess.Popen[bytes] = subprocess.Popen(command, process_group=0, **popen)
@@ -22,7 +25,7 @@ class Child:
         self._target = self.process.pid if sudo else -self.process.pid
         self._last_resort = signal.SIGALRM if sudo else signal.SIGKILL
         self._guard = subprocess.Popen(
-            ["/bin/sh", "-c", _GUARD, "macbench-guard", str(self._target), self._last_resort.name[3:]],
+            ["/bin/sh", "-c", _GUARD, "macbench-guard", str(self._target), self._last_resort.name[3:], scratch],
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,

@@ -25,6 +25,12 @@ COMMANDS = {
 }
 
 
+def heed_signals():
+    """Under nohup or in the background, tests inherit ignored signals, which macbench would keep ignoring."""
+    for number in (signal.SIGHUP, signal.SIGINT):
+        signal.signal(number, signal.SIG_DFL)
+
+
 class Victim:
     """A run with all its kinds of child: a worker, a launched server and a power sampler."""
 
@@ -58,6 +64,7 @@ class Victim:
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
             env=env,
+            preexec_fn=heed_signals,
             **popen,
         )
 
@@ -129,9 +136,11 @@ CASES = [
 def test_fault(tmp_path, command, fault):
     inflict, code = FAULTS[fault]
     (tmp_path / "sitecustomize.py").write_text(JUMPING_CLOCK)
-    victim = Victim(command, tmp_path, 2.5, env={"PYTHONPATH": str(tmp_path)})
+    (temporary := tmp_path / "temporary").mkdir()
+    victim = Victim(command, tmp_path, 2.5, env={"PYTHONPATH": str(tmp_path), "TMPDIR": str(temporary)})
     try:
         finished = wait_for(lambda: victim.finished_on_disk() >= 2 and victim.finished_on_disk())
+        assert list(temporary.iterdir())
         inflict(victim)
         errors = victim.process.stderr.read().decode()
         assert victim.process.wait() == code and "Traceback" not in errors and "bug" not in errors, errors
@@ -139,6 +148,7 @@ def test_fault(tmp_path, command, fault):
     finally:
         for process in victim.family():
             process.kill()
+    assert not list(temporary.iterdir())
     assert code != 130 or (
         f"macbench {command} --resume" in errors and "interrupted" in cli("list", "runs", "--json").stdout
     )

@@ -188,8 +188,9 @@ class Managed:
     def _spawn(self, command: list[Any], launch: Launch) -> Child:
         words = [self._program if word == launch.command[0] else self._fill(word) for word in command]
         env = os.environ | {key: self._fill(value) for key, value in launch.env.items()}
+        folder = self._scratch.name
         try:
-            child = Child(words, stdout=self._log, stderr=subprocess.STDOUT, env=env, cwd=self._scratch.name)
+            child = Child(words, scratch=folder, stdout=self._log, stderr=subprocess.STDOUT, env=env, cwd=folder)
         except OSError as error:
             raise RunError(f"Cannot start {words[0]}: {error.strerror}. Check the profile {self._name}.") from None
         self._children.append(child)
