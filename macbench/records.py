@@ -219,6 +219,11 @@ class Reading(Record, kw_only=True):
     footprint_bytes: int | None = None
     pageins: int | None = None
 
+    @property
+    def memory_bytes(self) -> int:
+        """The larger of the two, since each misses something that the other counts."""
+        return max(self.rss_bytes or 0, self.footprint_bytes or 0)
+
 
 class Conditions(Record, kw_only=True):
     t_ns: int

@@ -25,6 +25,11 @@ class Finding(Struct, frozen=True):
     message: str
     level: Level = "warning"
 
+    @property
+    def rank(self) -> int:
+        """Sorts the gravest first."""
+        return ("invalid", "warning", "note").index(self.level)
+
 
 class Point(Struct, frozen=True, kw_only=True):
     """One workload: a prompt source, an arrival policy and a stop rule."""
@@ -143,3 +148,8 @@ class Plan(Struct, kw_only=True):
     keep_text: bool = False
     suite: str | None = None
     findings: list[Finding] = []
+
+    @property
+    def is_matrix(self) -> bool:
+        """Whether its targets stand alone, so that one can be skipped while the rest go on."""
+        return len(self.targets) > 1 and self.kind != "compare"

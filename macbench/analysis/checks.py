@@ -7,7 +7,7 @@ from statistics import fmean, median
 from macbench import units
 from macbench.analysis.requests import Exchange
 from macbench.analysis.spans import most_at_once
-from macbench.analysis.trials import Measured
+from macbench.analysis.trials import Measured, first_prepared
 from macbench.records import Prepared
 from macbench.spec import Finding, Level, Point
 
@@ -22,7 +22,7 @@ def peak_overlap(trials: list[Measured]) -> int:
 
 def findings(point: Point, trials: list[Measured]) -> Iterator[Finding]:
     completed = [exchange for measured in trials for exchange in measured.completed]
-    prepared = next(filter(None, (measured.trial.last(Prepared) for measured in trials)), None)
+    prepared = first_prepared(trials)
     yield from _outcomes(trials)
     if not completed or not prepared:
         return

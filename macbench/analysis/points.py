@@ -10,8 +10,8 @@ from macbench import stats
 from macbench.analysis import checks, conditions, energy, steady
 from macbench.analysis.energy import Idle
 from macbench.analysis.requests import Exchange
-from macbench.analysis.trials import Measured
-from macbench.records import Machine, Noted, Prepared
+from macbench.analysis.trials import Measured, first_prepared
+from macbench.records import Machine, Noted
 from macbench.spec import KV_SHARE, Finding, Plan, Point, Target
 from macbench.store import Trial
 from macbench.summary import Cache, Distribution, Energy, Interval, PointSummary, Quality, Requests, Turn
@@ -37,12 +37,12 @@ def interval(values: Iterable[float | None]) -> Interval | None:
 
 def unique(findings: Iterable[Finding]) -> list[Finding]:
     """One of each code, the gravest first."""
-    ranked = sorted(findings, key=lambda finding: ("invalid", "warning", "note").index(finding.level))
+    ranked = sorted(findings, key=lambda finding: finding.rank)
     return list({finding.code: next(f for f in ranked if f.code == finding.code) for finding in ranked}.values())
 
 
 def model_name(target: Target, trials: list[Measured]) -> str:
-    prepared = next(filter(None, (measured.trial.last(Prepared) for measured in trials)), None)
+    prepared = first_prepared(trials)
     return target.model or (prepared.info.model if prepared else "unknown")
 
 
@@ -50,7 +50,7 @@ def summarize(plan: Plan, machine: Machine, trials: list[Measured], baselines: d
     record = trials[0].trial.record
     target, point = plan.targets[record.target], record.point
     completed = [exchange for measured in trials for exchange in measured.completed]
-    prepared = next(filter(None, (measured.trial.last(Prepared) for measured in trials)), None)
+    prepared = first_prepared(trials)
     seconds, local = sum(measured.seconds for measured in trials), all(measured.local for measured in trials)
     spent, energy_findings = energy.summarize(trials, baselines, plan.price_per_kwh)
     findings = [*checks.findings(point, trials), *conditions.point_findings(trials, local), *energy_findings]

@@ -12,7 +12,7 @@ import numpy as np
 
 from macbench import stats, store, units
 from macbench.analysis import answers, compare, conditions, curves, energy, points, soak
-from macbench.analysis.trials import Measured
+from macbench.analysis.trials import Measured, first_prepared
 from macbench.errors import InputError
 from macbench.records import FORMAT, Loaded, Prepared, Routing
 from macbench.spec import IN_PROCESS, Finding, Plan, Point
@@ -158,7 +158,7 @@ def _target(index: int, stored: StoredRun, everything: list[Measured], summaries
     plan = stored.record.plan
     target, trials = plan.targets[index], [measured for measured in everything if measured.trial.record.target == index]
     own = [point for point in summaries if point.label == target.label]
-    prepared = next(filter(None, (measured.trial.last(Prepared) for measured in trials)), None)
+    prepared = first_prepared(trials)
     loads = [loaded.load_s for measured in trials for loaded in measured.trial.all(Loaded) if loaded.load_s]
     firsts = [
         m.everything[0].ttft_ms for m in trials if m.trial.last(Loaded) and m.everything and m.everything[0].ttft_ms

@@ -110,7 +110,8 @@ def _j_per_token(measured: Measured, span: tuple[float, float]) -> float | None:
 def _recovery_s(measured: Measured) -> tuple[float | None, bool | None]:
     """By the speed of each stream, which a single round of requests can show."""
     checks = [exchange for exchange in measured.everything if exchange.sent.phase == "recovery" and exchange.tpot_ms]
-    burst = [e.tpot_ms for e in measured.completed if e.tpot_ms and measured.at(e.first_ns) < _spans(measured)[0][1]]
+    (_, burst_end), _ = _spans(measured)
+    burst = [e.tpot_ms for e in measured.completed if e.tpot_ms and measured.at(e.first_ns) < burst_end]
     if not checks or not burst:
         return None, None
     streams = measured.trial.record.point.concurrency or 1
@@ -157,7 +158,7 @@ def summarize(measured: Measured) -> Soak | None:
         sustained_gpu_mhz=clocks[1],
         thermal_seconds={level: float(total) for level, total in seconds.items() if total},
         steady=abs(halves[1] / halves[0] - 1) < 0.03 if halves[0] and halves[1] else None,
-        memory_growth_bytes=_growth(measured, lambda r: max(r.rss_bytes or 0, r.footprint_bytes or 0)),
+        memory_growth_bytes=_growth(measured, lambda reading: reading.memory_bytes),
         harness_growth_bytes=_growth(measured, lambda reading: reading.harness_rss_bytes),
         recovery_s=recovery_s,
         recovered=recovered,
@@ -166,9 +167,8 @@ def summarize(measured: Measured) -> Soak | None:
 
 def _growth(measured: Measured, size: Callable[[Reading], int]) -> int | None:
     """From the end of the burst, when buffers have been allocated, to the end."""
-    sizes = [
-        size(r) for r in measured.readings if _spans(measured)[0][1] <= measured.at(r.t_ns) <= duration_s(measured)
-    ]
+    (_, burst_end), (_, end) = _spans(measured)
+    sizes = [size(reading) for reading in measured.readings if burst_end <= measured.at(reading.t_ns) <= end]
     return sizes[-1] - sizes[0] if len(sizes) > 1 and sizes[0] and sizes[-1] else None
 
 

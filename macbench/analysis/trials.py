@@ -133,7 +133,7 @@ class Measured:
         uncached = [self.uncached_tokens(exchange) for exchange in first]
         single = self.trial.record.point.concurrency == 1 and None not in uncached
         ttfts = [exchange.ttft_ms for exchange in completed if exchange.ttft_ms]
-        memory = [max(reading.rss_bytes or 0, reading.footprint_bytes or 0) for reading in self.readings]
+        memory = [reading.memory_bytes for reading in self.readings]
         return {
             "prefill_tps": _per(sum(filter(None, uncached)) * 1e3, sum(e.ttft_ms or 0 for e in first))
             if single
@@ -144,6 +144,10 @@ class Measured:
             "ttft_ms": _per(sum(ttfts), len(ttfts)),
             "memory_bytes": max(memory, default=0) or None,
         }
+
+
+def first_prepared(trials: list[Measured]) -> Prepared | None:
+    return next(filter(None, (measured.trial.last(Prepared) for measured in trials)), None)
 
 
 def _per(amount: float, whole: float) -> float | None:

@@ -47,6 +47,11 @@ def names() -> list[str]:
     return [*IN_PROCESS, *paths.yaml_files("backends")]
 
 
+def short(backend: str) -> str:
+    """A profile that was given by its path goes by the name of its file."""
+    return Path(backend).stem if backend.endswith("ml") else backend
+
+
 def load(name: str) -> Profile:
     files, path = paths.yaml_files("backends"), Path(name).expanduser()
     if name not in files and path.suffix not in (".yaml", ".yml"):

@@ -19,7 +19,7 @@ from typing import IO, Any
 from macbench import paths
 from macbench.backends import profiles
 from macbench.backends.http import reason
-from macbench.backends.profiles import Launch, Profile
+from macbench.backends.profiles import Profile
 from macbench.backends.stream import error_text
 from macbench.backends.wire import Origin, is_loopback
 from macbench.children import Child
@@ -97,7 +97,7 @@ def inspect(
     for name in [backend] if backend else paths.yaml_files("backends"):
         profile = profiles.load(name)
         if backend or (profile.sign and _shows(ask(profile.sign.path), profile.sign.pattern)):
-            server.name, server.profile = Path(name).stem if name.endswith("ml") else name, profile
+            server.name, server.profile = profiles.short(name), profile
             for key, place in profile.read.items():
                 path, _, dotted = place.partition(" ")
                 if isinstance(value := _json_at(ask(path)[2], dotted), str | int | float):
@@ -185,7 +185,8 @@ class Managed:
         names = ("slots", "context", "threads", "kv_type", "prefill_step")
         return {name: self._values[name] for name in names if name in used and self._values.get(name)}
 
-    def _spawn(self, command: list[Any], launch: Launch) -> Child:
+    def _spawn(self, command: list[Any]) -> Child:
+        launch = self._launch
         words = [self._program if word == launch.command[0] else self._fill(word) for word in command]
         env = os.environ | {key: self._fill(value) for key, value in launch.env.items()}
         folder = self._scratch.name
@@ -202,7 +203,7 @@ class Managed:
         for name, text in launch.files.items():
             Path(self._scratch.name, name).write_text(self._fill(text))
         extra = [word for key, words in launch.when.items() if self._values.get(key) for word in words]
-        self.child = self._spawn([*launch.command, *extra], launch)
+        self.child = self._spawn([*launch.command, *extra])
         origin = Origin(self.url, {})
         while self.child.process.poll() is None and time.monotonic() - began < _START_TIMEOUT_S:
             with contextlib.suppress(OSError):
@@ -214,7 +215,7 @@ class Managed:
             raise RunError(f"{self._name} {fate} while starting.")
         ready_s = time.monotonic() - began
         for command in launch.setup:
-            step = self._spawn(command, launch)
+            step = self._spawn(command)
             with contextlib.suppress(subprocess.TimeoutExpired):
                 step.process.wait(_START_TIMEOUT_S)
             if step.process.returncode != 0:

@@ -12,7 +12,7 @@ from filelock import FileLock
 from macbench import paths
 from macbench.children import Child
 from macbench.errors import InputError, MacbenchError, RunError
-from macbench.models.names import SHARED_TYPES
+from macbench.models.names import DIRECT_TYPES, SHARED_TYPES
 from macbench.records import Weights
 
 _RECIPE = 1  # raise when a conversion's output changes
@@ -69,7 +69,7 @@ def _make(origin: Path, output: Path, quant: str, same: bool) -> None:
             return to_mlx.with_gguf_values(origin, output, quant)
         return to_mlx.with_own_quantizer(origin, output, int(quant[0]))
     if origin.is_dir():
-        if same or quant in ("F16", "F32", "Q8_0"):
+        if same or quant in DIRECT_TYPES:
             return to_gguf.convert(origin, output, quant)
         to_gguf.convert(origin, unquantized := output.with_name("unquantized.gguf"), "F16")
         origin = unquantized

@@ -116,6 +116,10 @@ def _joules(point: PointSummary) -> float | None:
     return point.energy.j_per_token if point.energy else None
 
 
+def _request_joules(point: PointSummary) -> float | None:
+    return point.energy.j_per_request if point.energy else None
+
+
 def _score(point: PointSummary) -> float | None:
     return 100 * point.quality.scores[point.quality.metric].value if point.quality else None
 
@@ -222,7 +226,7 @@ def _axes(summary: Summary) -> Iterator[Chart]:
         title="Energy against cache hit",
         x="Planned share of the prompt in the cache",
         y="J/request",
-        series=_along(plain, "cache_hit", lambda p: p.energy.j_per_request if p.energy else None),
+        series=_along(plain, "cache_hit", _request_joules),
     )
     for title, unit, points, y in (
         ("Prefill speed", "Tokens/s", [point for point in plain if not point.params.cache_hit], _rate("prefill_tps")),
@@ -245,22 +249,17 @@ def _axes(summary: Summary) -> Iterator[Chart]:
         for p in plain
     ]
     yield Chart(title="TTFT turn by turn", x="Turn", y="TTFT, ms", series=turns)
-    scored = [
-        _series(point.label, [point], lambda p: p.energy.j_per_request if p.energy else None, _score)
-        for point in summary.points
-    ]
+    scored = [_series(point.label, [point], _request_joules, _score) for point in summary.points]
     yield Chart(title="Quality against energy", x="J/request", y="Score, %", series=scored)
-
-
-def _row_name(summary: Summary, point: PointSummary) -> str:
-    return f"{point.label}, " * (len(summary.targets) > 1) + point.params.describe()
 
 
 def _throughput(summary: Summary) -> Iterator[Chart]:
     series = [Series(target.label, target.label, [], line=False) for target in summary.targets]
     for point in summary.points:
         if rate := point.output_tps:
-            dot = Dot(rate.value, _row_name(summary, point), views.with_spread(rate), point.valid, rate.low, rate.high)
+            dot = Dot(
+                rate.value, views.row_name(summary, point), views.with_spread(rate), point.valid, rate.low, rate.high
+            )
             next(own for own in series if own.owner == point.label).dots.append(dot)
     if summary.kind == "run" and 1 < len(summary.points) <= 40:
         yield Chart(title="Total throughput, with 95% intervals", x="Tokens/s in all", series=series, rows=True)
@@ -303,7 +302,7 @@ def _latencies(analysis: Analysis) -> Iterator[Chart]:
             ]
             if values:
                 low, middle, high = np.percentile(values, [5, 50, 95]).tolist()
-                row = _row_name(analysis.summary, point)
+                row = views.row_name(analysis.summary, point)
                 hover = f"p5 {millis(low)}, p50 {millis(middle)}, p95 {millis(high)}, n = {len(values)}"
                 series.setdefault(point.label, []).append(Dot(middle, row, hover, point.valid, low, high))
         yield Chart(

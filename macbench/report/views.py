@@ -49,6 +49,10 @@ def _name(point: PointSummary, text: str | None = None) -> str:
     return (text or point.params.describe()) + " ✗" * (not point.valid)
 
 
+def row_name(summary: Summary, point: PointSummary) -> str:
+    return f"{point.label}, " * (len(summary.targets) > 1) + point.params.describe()
+
+
 def cautions(summary: Summary) -> list[str]:
     """What must stand beside any figure of this run."""
     marks = {
@@ -92,11 +96,11 @@ def findings(summary: Summary) -> list[tuple[Finding, str]]:
             ).append((finding, point))
     for entries in places.values():
         finding, first = entries[0]
-        where = f"{first.label}, " * (len(summary.targets) > 1) + first.params.describe()
+        where = row_name(summary, first)
         found.append(
             (finding, "" if len(summary.points) == 1 else where + f" and {len(entries) - 1} more" * (len(entries) > 1))
         )
-    return sorted(found, key=lambda entry: ("invalid", "warning", "note").index(entry[0].level))
+    return sorted(found, key=lambda entry: entry[0].rank)
 
 
 def tables(summary: Summary) -> list[Table]:

@@ -1,9 +1,7 @@
 """Tries every probe for real, and says what works and how to mend what does not."""
 
 import contextlib
-import importlib.metadata
 import os
-import platform
 import subprocess
 import sys
 import time
@@ -66,10 +64,9 @@ def sudoers_line() -> str:
 
 def diagnose() -> Diagnosis:
     identity = machine.identify()
-    versions = {"macbench": importlib.metadata.version("macbench"), "python": platform.python_version()}
     # Power comes first, while the machine is still at rest.
     metered = list(_power())
-    return scrubbed(Diagnosis(identity, versions, [*_machine(identity), *_sensors(), *metered, *_engines()]))
+    return scrubbed(Diagnosis(identity, machine.versions(), [*_machine(identity), *_sensors(), *metered, *_engines()]))
 
 
 def _machine(identity: Machine) -> Iterator[Check]:

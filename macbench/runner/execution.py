@@ -1,9 +1,7 @@
 """A run from start to end: checks, downloads, the run folder, the trials and the hashes."""
 
 import contextlib
-import importlib.metadata
 import os
-import platform
 import resource
 import signal
 import threading
@@ -20,6 +18,7 @@ from macbench.runner import provision
 from macbench.runner.planning import Private
 from macbench.runner.supervisor import Supervisor, Supplies
 from macbench.spec import Finding, Plan
+from macbench.telemetry.machine import versions
 from macbench.telemetry.monitor import Monitor
 from macbench.text import scrubbed
 from macbench.workloads import datasets
@@ -129,9 +128,8 @@ def execute(
             outcome = Outcome(place)
         else:
             plan.findings += findings + monitor.sources.findings
-            versions = {"macbench": importlib.metadata.version("macbench"), "python": platform.python_version()}
             now = datetime.now(UTC).isoformat(timespec="seconds")
-            record = RunRecord(format=FORMAT, created_utc=now, plan=plan, machine=machine, versions=versions)
+            record = RunRecord(format=FORMAT, created_utc=now, plan=plan, machine=machine, versions=versions())
             outcome = Outcome(store.create(place, scrubbed(record)))
             stack.callback(os.close, store.lock(outcome.folder))
         supervisor = Supervisor(plan, outcome.folder, supplies, monitor, progress)

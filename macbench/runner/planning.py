@@ -242,10 +242,9 @@ def _settle_weights(plan: Plan) -> None:
 def _label(targets: list[Target]) -> None:
     """Name each target by what sets it apart from the others."""
     parts = [
-        (Path(t.backend).stem if t.backend.endswith("ml") else t.backend if not t.url else urlsplit(t.url).netloc,
-         names.short(t.model or ""), t.quant or "")
+        (urlsplit(t.url).netloc if t.url else profiles.short(t.backend), names.short(t.model or ""), t.quant or "")
         for t in targets
-    ]  # fmt: skip
+    ]
     differing = [index for index in range(3) if len({part[index] for part in parts}) > 1] or [0]
     labels = [" ".join(filter(None, (part[index] for index in differing))) or part[0] for part in parts]
     for index, (target, label) in enumerate(zip(targets, labels, strict=True)):

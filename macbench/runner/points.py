@@ -17,7 +17,7 @@ _SOURCES = ("task", "turns", "cache_hit")
 
 def select(workloads: list[Settings], given: Settings, focus: bool, findings: list[Finding]) -> list[Settings]:
     """Lay the user's settings over the workloads. With `focus`, only the scenarios that they imply are kept."""
-    implied = [scenario for key, scenario in _LOAD_KEYS.items() if key in given]
+    implied = _implied(given)
     own = [scenario for workload in workloads for scenario in workload["scenario"]]
     scenarios = list(dict.fromkeys(given.get("scenario") or ((implied or own[:1]) if focus else own + implied)))
     for key, scenario in _LOAD_KEYS.items():
@@ -43,6 +43,10 @@ def select(workloads: list[Settings], given: Settings, focus: bool, findings: li
     return selected
 
 
+def _implied(settings: Settings) -> list[str]:
+    return [scenario for key, scenario in _LOAD_KEYS.items() if key in settings]
+
+
 def _is_ruler(settings: Settings) -> bool:
     return any(Point(task=task).is_ruler for task in settings.get("task", []))
 
@@ -55,8 +59,7 @@ def for_own_load(workloads: list[Settings], given: Settings) -> list[Settings]:
 
 
 def with_scenario(workload: Settings) -> Settings:
-    implied = [scenario for key, scenario in _LOAD_KEYS.items() if key in workload]
-    return {"scenario": list(dict.fromkeys(implied)) or ["single"]} | workload
+    return {"scenario": list(dict.fromkeys(_implied(workload))) or ["single"]} | workload
 
 
 def narrows(given: Settings) -> bool:

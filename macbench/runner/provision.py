@@ -129,8 +129,7 @@ def check(plan: Plan, target: Target, private: Private, dry: bool = False) -> Pr
 
 def _refuse_beyond_context(plan: Plan, provision: Provision) -> None:
     longest = max(map(tokens_of, provision.target.points))
-    alone = len(plan.targets) == 1 or plan.kind == "compare"
-    if provision.context_tokens and longest > provision.context_tokens and alone and not plan.walk:
+    if provision.context_tokens and longest > provision.context_tokens and not plan.is_matrix and not plan.walk:
         raise InputError(beyond_context(longest, provision.context_tokens))
 
 
@@ -139,7 +138,7 @@ def fetch(plan: Plan, provision: Provision, machine: Machine, progress: Progress
     if source:
         file_format = profiles.file_format(target.backend) or ""
         if not source.quant and (reason := too_large(f"{source.name} needs", source.size_bytes or 0, machine)):
-            if len(plan.targets) > 1 and plan.kind != "compare":
+            if plan.is_matrix:
                 raise DoesNotFit(reason)
             progress.warn(Finding("may_not_fit", reason))
         provision.original, provision.weights = _obtain(source, file_format, plan.weights == "same", progress)
@@ -174,7 +173,7 @@ def _obtain(source: Source, file_format: str, same: bool, progress: Progress) ->
         raise InputError(
             f"{source.name} is already quantized. Leave out the quantization, or name the unquantized model."
         )
-    if file_format == "gguf" and not same and (quant not in ("F16", "F32", "Q8_0") or source.format == "gguf"):
+    if file_format == "gguf" and not same and (quant not in names.DIRECT_TYPES or source.format == "gguf"):
         llama.require()
     assert quant
     return original, replace(describe.describe(build.build(original, file_format, quant, same, progress.say)), **origin)

@@ -137,7 +137,7 @@ class Supervisor:
 
     @property
     def _skips_misfits(self) -> bool:
-        return self._plan.walk or (len(self._plan.targets) > 1 and self._plan.kind != "compare")
+        return self._plan.walk or self._plan.is_matrix
 
     def _measure(self, step: Step) -> None:
         plan, point, monitor = self._plan, step.point, self._monitor

@@ -1,6 +1,7 @@
 """What this machine is, and how it is powered. Only named fields are copied, so nothing personal can slip in."""
 
 import functools
+import importlib.metadata
 import platform
 import re
 from pathlib import Path
@@ -82,6 +83,10 @@ def _other() -> Machine:
         cpu_cores={"All": psutil.cpu_count() or 1},
         virtual=" hypervisor" in cpuinfo,
     )
+
+
+def versions() -> dict[str, str]:
+    return {"macbench": importlib.metadata.version("macbench"), "python": platform.python_version()}
 
 
 def fast_cores(machine: Machine) -> int | None:
