@@ -12,7 +12,7 @@ from virtual import START_NS, VirtualBackend, simulate
 
 import macbench
 from macbench.analysis import soak
-from macbench.records import Power
+from macbench.records import Power, Reading
 from macbench.spec import Point
 from macbench.telemetry import power_log
 from macbench.telemetry.lines import MacmonReader
@@ -118,13 +118,20 @@ def test_the_onset_is_where_the_slowdown_begins(ramp_s, within_s):
     assert soak.onset(times, values) == pytest.approx(200, abs=within_s)
 
 
-def test_a_slowdown_without_a_sensor_is_not_blamed_on_heat(tmp_path):
+def stays_cool(start_ns, end_ns):
+    unknown = dict.fromkeys(["system_used_bytes", "swap_used_bytes", "swapped_bytes"])
+    for t_ns in range(start_ns, end_ns, 10**9):
+        yield Reading(t_ns=t_ns, asleep_ns=0, other_cpu_s=0, harness_rss_bytes=1, thermal="Nominal", **unknown)
+
+
+@pytest.mark.parametrize(("telemetry", "why"), [(None, "no sensor"), (stays_cool, "no sign from thermal pressure")])
+def test_a_slowdown_is_not_blamed_on_heat_without_evidence(tmp_path, telemetry, why):
     load = Point(prompt_tokens=10, output_tokens=50, duration_s=600)
     summary = macbench.load(
-        simulate(tmp_path, [load], lambda: VirtualBackend(900, lambda t: 20 if t < 240 else 25), kind="soak")
+        simulate(tmp_path, [load], lambda: VirtualBackend(900, lambda t: 20 if t < 240 else 25), telemetry, kind="soak")
     ).summary
     assert [summary["soak"][key] for key in ("burst_tps", "sustained_tps", "ratio")] == pytest.approx([50, 40, 0.8])
-    assert summary["soak"]["throttle_onset_s"] == pytest.approx(240, abs=2) and "no sign" in summary["answer"][0]
+    assert summary["soak"]["throttle_onset_s"] == pytest.approx(240, abs=2) and why in summary["answer"][0]
 
 
 def document(cpu_mj=1000, **more):

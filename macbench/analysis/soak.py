@@ -172,6 +172,16 @@ def _growth(measured: Measured, size: Callable[[Reading], int]) -> int | None:
     return sizes[-1] - sizes[0] if len(sizes) > 1 and sizes[0] and sizes[-1] else None
 
 
+def _why(soak: Soak) -> str:
+    if soak.cause == "heat":
+        return "as the machine heated up"
+    # A sensor that was never read is no evidence against heat.
+    read = {"the GPU clock": soak.burst_gpu_mhz and soak.sustained_gpu_mhz, "thermal pressure": soak.thermal_seconds}
+    if sensors := [name for name, readings in read.items() if readings]:
+        return f"with no sign from {' or '.join(sensors)} that heat was the cause"
+    return "with no sensor to show whether heat was the cause"
+
+
 def sentence(soak: Soak) -> str:
     if not (soak.ratio and soak.burst_tps and soak.sustained_tps):
         return "The soak was too short to set burst against sustained speed."
@@ -184,14 +194,9 @@ def sentence(soak: Soak) -> str:
         held = "Speed held" if abs(soak.ratio - 1) < _LEAST_DROP else "Speed varied, with no lasting slowdown,"
         text = f"{held} over {length}: {burst} tokens/s at first and {sustained} in the final third"
     else:
-        why = (
-            "as the machine heated up"
-            if soak.cause == "heat"
-            else "with no sign from clock or thermal pressure that heat was the cause"
-        )
         text = (
             f"Speed fell by {1 - soak.ratio:.0%} from {units.clock(soak.throttle_onset_s)} on, "
-            f"from {burst} to {sustained} tokens/s, {why}"
+            f"from {burst} to {sustained} tokens/s, {_why(soak)}"
         )
         text += ", and had not settled" if soak.steady is False else ""
     if soak.recovery_s is not None and soak.throttle_onset_s is not None:
