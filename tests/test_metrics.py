@@ -111,6 +111,15 @@ def test_steady_state(tmp_path, seconds, tpot_ms, status, verdict):
         assert state.window.duration_s >= 600 and state.output_tps.value == pytest.approx(50)
 
 
+@pytest.mark.parametrize(
+    ("slots", "loads", "knee"), [(4, [1, 2, 4, 8], 4), (4, [1, 2], None), (4, [8, 16], None), (1, [1, 2], 1)]
+)
+def test_a_knee_is_named_only_where_the_loads_bracket_it(tmp_path, slots, loads, knee):
+    loaded = [Point(scenario="server", concurrency=n, requests=8 * n, prompt_tokens=8, output_tokens=3) for n in loads]
+    summary = macbench.load(simulate(tmp_path, loaded, lambda: VirtualBackend(slots=slots), kind="sweep")).summary
+    assert summary["curves"][0]["knee"] == knee
+
+
 def test_four_rising_values_are_no_trend_and_five_are():
     assert [stats.trend(np.arange(n, dtype=float)) for n in (4, 5)] == [0, 1]
 

@@ -59,7 +59,7 @@ def _curve(curve: Curve, summary: Summary) -> Iterator[str]:
         else:
             yield f"{who} does not hold {slo} even at {_load(points[0], points[0].params.load)}."
     if rated := [(point.output_tps.value, point.params.load) for point in points if point.valid and point.output_tps]:
-        knee = f"the knee is at {_load(points[0], curve.knee)}" if curve.knee else "no knee was reached"
+        knee = f"the knee is at {_load(points[0], curve.knee)}" if curve.knee else "the loads tried show no knee"
         yield f"{who} peaks at {figure(max(rated)[0])} tokens/s with {_load(points[0], max(rated)[1])}; {knee}."
 
 

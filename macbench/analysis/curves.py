@@ -28,7 +28,9 @@ def _knee(rising: list[PointSummary]) -> float | None:
         if p.valid and p.output_tps and p.latency_ms
     }
     best = max(powers, key=powers.__getitem__, default=None)
-    return best if best and best < max(powers) else None
+    # A peak at either end may really lie beyond it, except that there is nothing below one user.
+    bracketed = best and best < max(powers) and (best > min(powers) or (best == 1 and not rising[0].params.rate))
+    return best if bracketed else None
 
 
 def _capacity(plan: Plan, rising: list[PointSummary]) -> Capacity | None:
