@@ -71,12 +71,13 @@ def test_the_answer_length_at_which_the_winner_changes():
     assert "A finishes first for answers under about 101 tokens, and B for longer" in sentence
 
 
-def stored(tmp_path, tpot_ms, output_tokens=50):
+def stored(tmp_path, tpot_ms, output_tokens=50, model="model"):
     beats = iter(tpot_ms * np.array([1, 1.003, 0.997]))
     return simulate(
         tmp_path,
         [Point(prompt_tokens=9, output_tokens=output_tokens, requests=2)],
         lambda: VirtualBackend(100, next(beats)),
+        model=model,
         trials=3,
     )
 
@@ -89,3 +90,8 @@ def test_diff_gates_on_a_regression_and_refuses_unlike_points(tmp_path):
     assert "decode tok/s" in cli("diff", old, slower, "--fail-on-regression", "15%").stdout
     assert not cli("diff", slower, old, "--fail-on-regression", "5%").stderr
     assert "no point in common" in cli("diff", old, stored(tmp_path, 10, 51), code=2).stderr
+
+
+def test_diff_knows_a_model_by_its_name_in_the_hugging_face_cache(tmp_path):
+    old, new = (stored(tmp_path, 10, model=name) for name in ("org/small", "~/hub/models--org--small/snapshots/0a1b"))
+    assert len(json.loads(cli("diff", old, new, "--json").stdout)["comparisons"]) == 1

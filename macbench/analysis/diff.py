@@ -9,6 +9,7 @@ from msgspec import Struct
 from macbench import stats
 from macbench.analysis import compare
 from macbench.errors import InputError
+from macbench.models.names import short
 from macbench.spec import Finding, Point
 from macbench.summary import Comparison, PointSummary, Summary
 
@@ -38,7 +39,7 @@ def _keyed(summary: Summary) -> dict[_Key, PointSummary]:
     quants = {target.label: target.quant for target in summary.targets}
     keyed: dict[_Key, PointSummary] = {}
     for point in summary.points:
-        key = (point.backend, point.model.rstrip("/").rsplit("/", 1)[-1], quants[point.label], point.params.work)
+        key = (point.backend, short(point.model), quants[point.label], point.params.work)
         keyed[(*key, sum(other[:4] == key for other in keyed))] = point
     return keyed
 

@@ -15,6 +15,7 @@ from macbench.analysis.requests import Exchange
 from macbench.analysis.run import Analysis
 from macbench.analysis.trials import Measured
 from macbench.errors import InputError
+from macbench.models.names import short
 from macbench.report import tables
 from macbench.spec import MLPERF_SEED_SET_A, PASS_SIZE, Finding
 from macbench.summary import PointSummary, Summary, TargetSummary
@@ -36,10 +37,7 @@ def region(concurrency: int, least: int, most: int) -> str | None:
 
 
 def _canonical(name: str) -> str:
-    return (
-        re.sub(r"_+", "_", re.sub(r"[^\w-]", "_", name.rstrip("/").rsplit("/", 1)[-1], flags=re.ASCII)).strip("_")[:64]
-        or "unnamed"
-    )
+    return re.sub(r"_+", "_", re.sub(r"[^\w-]", "_", short(name), flags=re.ASCII)).strip("_")[:64] or "unnamed"
 
 
 def export(analysis: Analysis, folder: Path, label: str | None, accuracy: list[Summary]) -> list[Finding]:
