@@ -21,7 +21,8 @@ from virtual import simulate
 
 import macbench
 from macbench import api
-from macbench.report import charts, tables
+from macbench.analysis.run import analyse
+from macbench.report import charts, tables, views
 from macbench.spec import Point
 
 EXAMPLE = ROOT / "results" / "example"
@@ -38,6 +39,14 @@ def test_the_format_1_example_opens_whole_and_verifies():
     jsonschema.validate(run.summary, macbench.schema("summary"))
     assert run.summary["valid"] and "Verified" in cli("verify", EXAMPLE).stdout
     assert len(run.requests()) == run.points()["requests_completed"].sum() and run.telemetry()["rss_bytes"].max() > 1e8
+
+
+def test_provenance_has_the_settings_of_every_point():
+    summary = analyse(EXAMPLE).summary
+    summary.targets[0].engine.settings = {"slots": 1, "kv_type": "f16"}
+    for point, slots in zip(summary.points, (1, 4, 4), strict=True):
+        point.settings = {"slots": slots, "kv_type": "f16"}
+    assert ("mlx: settings", "slots 1 or 4, kv type f16") in views.provenance(summary)
 
 
 def test_a_deleted_summary_is_rebuilt_alike(example):

@@ -1,7 +1,7 @@
 """A summary as rows of plain text, shared by the terminal, Markdown and the page so that they always agree."""
 
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from macbench import units
@@ -34,7 +34,7 @@ def with_spread(interval: Interval | None, estimated: bool = False) -> str:
     if interval.low is None or interval.high is None:
         return text
     spread = (interval.high - interval.low) / 2 / interval.value
-    return f"{text} ±{spread:.0%}" if spread < 0.995 else f"{text} ±?"
+    return f"{text} ±{spread:.0%}" if spread < 0.995 else f"{text} ±>99%"
 
 
 def percent(share: float | None) -> str:
@@ -350,13 +350,18 @@ def _comparisons(summary: Summary) -> Iterator[Table]:
         yield Table("", ["", f"A\n{first}", f"B\n{label}", "B/A\n(95% interval)", "Better"], rows, RATIO_CAPTION)
 
 
-def provenance(summary: Summary) -> Iterator[tuple[str, str]]:
-    def listed(values: dict[str, object]) -> str:
-        shown = {key: json.dumps(value) if isinstance(value, dict) else value for key, value in values.items()}
-        return ", ".join(f"{key.replace('_', ' ')} {value}" for key, value in shown.items() if value is not None)
+def _listed(*records: Mapping[str, object]) -> str:
+    """Each key once, with every value that it had: slots and context, for one, are sized point by point."""
+    seen: dict[str, dict[str, None]] = {}
+    for key, value in (item for record in records for item in record.items()):
+        if value is not None:
+            seen.setdefault(key, {})[json.dumps(value) if isinstance(value, dict) else str(value)] = None
+    return ", ".join(f"{key.replace('_', ' ')} {' or '.join(values)}" for key, values in seen.items())
 
+
+def provenance(summary: Summary) -> Iterator[tuple[str, str]]:
     yield "Machine", machine_line(summary) + f" ({summary.machine.os_build})" * bool(summary.machine.os_build)
-    yield "Conditions", listed(summary.conditions) or "not known"
+    yield "Conditions", _listed(summary.conditions) or "not known"
     for target in summary.targets:
         if weights := target.weights:
             origin = f"{weights.repo} at {weights.revision}" if weights.repo else weights.name
@@ -365,6 +370,7 @@ def provenance(summary: Summary) -> Iterator[tuple[str, str]]:
                 f"{origin}, {weights.bits_per_weight:.2f} bits per weight, SHA-256 {weights.sha256}",
             )
         if engine := target.engine:
-            yield f"{target.label}: engine", listed(dict(engine.versions)) or engine.engine
-            yield f"{target.label}: settings", listed(engine.settings)
-    yield "Run", f"{summary.created_utc}, {listed(dict(summary.versions))}, seed {summary.seeds.prompts}"
+            yield f"{target.label}: engine", _listed(engine.versions) or engine.engine
+            own = [point.settings for point in summary.points if point.label == target.label]
+            yield f"{target.label}: settings", _listed(engine.settings, *own)
+    yield "Run", f"{summary.created_utc}, {_listed(summary.versions)}, seed {summary.seeds.prompts}"
