@@ -36,16 +36,18 @@ function ranges(chart) {
   return { x, y: [0, Math.max(...dots.map((dot) => dot[1] ?? 0), ...ruled(false)) * 1.15 || 1] };
 }
 
-function logTicks([least, most], chart) {
+function logTicker([least, most], chart) {
   const own = [...new Set(chart.series.flatMap((series) => series.dots.map((dot) => dot[0])))];
-  if (!chart.rows && own.length <= 10) return own;
+  if (!chart.rows && own.length <= 10) return new Bokeh.FixedTicker({ ticks: own });
   const decades = Math.log10(most / least);
-  const steps = decades > 2.5 ? [1] : decades > 1.2 ? [1, 3] : decades > 0.5 ? [1, 2, 5] : [1, 1.2, 1.5, 2, 3, 4, 5, 6, 8];
+  // So short an axis might hold only one of 1, 2 and 5, and one tick gives no scale.
+  if (decades <= 0.8) return new Bokeh.BasicTicker({ desired_num_ticks: 4 });
+  const steps = decades > 2.5 ? [1] : decades > 1.2 ? [1, 3] : [1, 2, 5];
   const ticks = [];
   for (let power = Math.floor(Math.log10(least)); 10 ** power <= most; power++) {
     ticks.push(...steps.map((step) => step * 10 ** power));
   }
-  return ticks;
+  return new Bokeh.FixedTicker({ ticks });
 }
 
 function style(plot, chart, x) {
@@ -62,7 +64,7 @@ function style(plot, chart, x) {
   const plain = () => new Bokeh.NumeralTickFormatter({ format: "0,0.[000]" });
   for (const axis of [...plot.xaxis, ...(chart.rows ? [] : plot.yaxis)]) axis.formatter = plain();
   if (chart.log_x) {
-    const ticker = new Bokeh.FixedTicker({ ticks: logTicks(x, chart) });
+    const ticker = logTicker(x, chart);
     for (const part of [...plot.xaxis, ...plot.xgrid]) part.ticker = ticker;
   }
 }
