@@ -17,6 +17,7 @@ from macbench.backends import mlx as mlx_backend
 from macbench.backends.llama_cpp import LlamaCpp
 from macbench.models import aliases, hub, llama, tensors, to_gguf, to_mlx, tokenizer
 from macbench.models.describe import describe
+from macbench.models.gguf_header import Header
 from macbench.runner import provision
 from macbench.spec import Engine
 from macbench.workloads.prose import FIXED_TEXT
@@ -83,6 +84,26 @@ def test_a_prompt_gets_one_start_token(tiny_model, template):
 def test_a_mixture_s_active_parameters(tiny_model):
     weights = describe(tiny_model("moe"))
     assert weights.parameters - weights.active_parameters == 2 * (tiny.EXPERTS - 2) * 3 * tiny.HIDDEN * tiny.WIDE
+
+
+def test_skipping_the_vocabulary_changes_nothing_else(tmp_path):
+    writer = gguf.GGUFWriter(path := tmp_path / "model.gguf", "llama")
+    writer.add_token_list(["é" * (n % 7) + "x" for n in range(600)])
+    writer.add_token_types([1] * 600)
+    writer.add_head_count_kv([2, 0, 4])
+    writer.add_tensor("output.weight", values := np.arange(64, dtype=np.float32).reshape(2, 32))
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+    header = Header(path)
+    assert not header.fields["tokenizer.ggml.tokens"].data and np.array_equal(header.tensors[0].data, values)
+    assert header.fields["llama.attention.head_count_kv"].contents() == [2, 0, 4]
+    whole = path.read_bytes()
+    for length in range(1, len(whole), 97):
+        (cut := tmp_path / f"{length}.gguf").write_bytes(whole[:length])
+        with pytest.raises(macbench.InputError, match="cut short"):
+            describe(cut)
 
 
 def test_a_split_gguf_is_one_model(tiny_model, tmp_path):

@@ -133,10 +133,10 @@ def _read_safetensors(folder: Path) -> tuple[list[_Part], _Shape]:
 
 
 def _read_gguf(files: list[Path]) -> tuple[list[_Part], _Shape]:
-    import gguf
+    from macbench.models.gguf_header import Header
 
     try:
-        readers = [gguf.GGUFReader(file) for file in files]
+        readers = [Header(file) for file in files]
         architecture = readers[0].fields["general.architecture"].contents()
     except Exception:  # the reader fails in whatever way the damage leads it to
         raise InputError(f"{files[0]} is not a GGUF file, or is damaged or cut short. Download it again.") from None
