@@ -28,6 +28,12 @@ SMALL = {
 }
 
 
+@pytest.fixture
+def smol_q8(smol):
+    """For llama-server, whose conda-forge build is several times slower on F16."""
+    return f"{smol}:Q8_0"
+
+
 def needs(program):
     return pytest.mark.skipif(not shutil.which(program), reason=f"{program} is not on the PATH")
 
@@ -102,8 +108,8 @@ def test_settings_are_recorded_as_applied(tiny_model, backend):
 
 
 @pytest.mark.parametrize("backend", [*ENGINES, pytest.param("llama-server", marks=needs("llama-server"))])
-def test_the_cached_count_is_the_planned_one(smol, tiny_model, backend):
-    model = smol if backend == "llama-server" else tiny_model()
+def test_the_cached_count_is_the_planned_one(smol_q8, tiny_model, backend):
+    model = smol_q8 if backend == "llama-server" else tiny_model()
     point = single(model, backend=backend, cache_hit=0.75, prompt_tokens=160, output_tokens=4, threads=1, warmup=0)
     assert (point["cache"]["cached_tokens"], point["cache"]["planned_tokens"], point["prompt_tokens"]) == (
         120,
@@ -140,8 +146,8 @@ def test_expert_figures(tiny_model):
 
 
 @pytest.mark.parametrize("backend", ["mlx", pytest.param("llama-server", marks=needs("llama-server"))])
-def test_a_model_accepts_its_own_drafts(smol, tiny_model, backend):
-    model = tiny_model("qwen3") if backend == "mlx" else smol
+def test_a_model_accepts_its_own_drafts(smol_q8, tiny_model, backend):
+    model = tiny_model("qwen3") if backend == "mlx" else smol_q8
     point = single(model, backend=backend, draft_model=model, threads=1, requests=1, prompt_tokens=48, warmup=0)
     assert point["output_tokens"] == 16 and point["draft_acceptance"] > 0.7
 
@@ -191,8 +197,8 @@ def test_native_builds_are_qualified(tiny_model):
 
 
 @needs("llama-server")
-def test_llama_server_s_own_timings_agree_and_it_is_stopped(smol):
-    point = single(smol, backend="llama-server", threads=1, prompt_tokens=48, output_tokens=48, requests=1, warmup=0)
+def test_llama_server_s_own_timings_agree_and_it_is_stopped(smol_q8):
+    point = single(smol_q8, backend="llama-server", threads=1, prompt_tokens=48, output_tokens=48, requests=1, warmup=0)
     assert point["decode_tps"]["value"] == pytest.approx(point["server_decode_tps"], rel=0.03) and point["valid"]
     assert not [child for child in psutil.Process().children(recursive=True) if "llama-server" in child.name()]
 
