@@ -16,6 +16,11 @@ PASS_SIZE = 64
 OPEN_LOOP_SLOTS = 16
 # The size of each type of KV cache against a 16-bit one.
 KV_SHARE = {"f16": 1.0, "q8_0": 8.5 / 16, "q4_0": 4.5 / 16}
+# Frozen: the standard suite's prompts are seeded by these fields, in this order.
+_SEEDING_FIELDS = (
+    *("scenario", "prompt_tokens", "output_tokens", "concurrency", "rate", "cache_hit"),
+    *("text", "turns", "dataset", "task", "requests", "duration_s"),
+)
 
 
 class Finding(Struct, frozen=True):
@@ -64,6 +69,14 @@ class Point(Struct, frozen=True, kw_only=True):
     def shape(self) -> "Point":
         """The same for every point of one curve."""
         return replace(self.work, concurrency=None, rate=1.0 if self.rate else None)
+
+    @property
+    def seed_key(self) -> str:
+        """What seeds the point's prompts and arrivals. A later field counts only when it is set."""
+        unset = Point()
+        names = [name for name in self.__struct_fields__ if getattr(self, name) != getattr(unset, name)]
+        spelt = (f"{name}={getattr(self, name)!r}" for name in dict.fromkeys([*_SEEDING_FIELDS, *names]))
+        return f"Point({', '.join(spelt)})"
 
     def describe(self) -> str:
         if self.rate:

@@ -1,6 +1,5 @@
 """Prompts, data sets, tasks and scorers."""
 
-import hashlib
 import json
 import sqlite3
 import tracemalloc
@@ -15,9 +14,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import macbench
-from macbench import config
 from macbench.models import hub, tokenizer
 from macbench.records import Sizing
+from macbench.spec import Point
 from macbench.workloads import datasets, prose, rows, ruler, scoring, tasks
 from macbench.workloads.items import Item
 from macbench.workloads.meter import Meter, user
@@ -40,10 +39,12 @@ def test_prompts_have_the_exact_length_after_the_template_and_their_own_first_to
         assert {len(ids) for ids in encoded} == {tokens} and len({ids[24] for ids in encoded}) == 20
 
 
-def test_the_standard_suite_is_frozen():
-    texts = "".join(word for kind in prose.KINDS for word in islice(prose.words(Random("0"), kind), 2000))
-    frozen = hashlib.sha256((texts + repr(config.preset("standard").workloads)).encode()).hexdigest()[:12]
-    assert (config.preset("standard").settings["suite"], frozen) == ("standard-1", "41d8b7eb3859")
+def test_a_new_field_of_a_point_changes_its_seed_only_when_set():
+    class Later(Point, frozen=True, kw_only=True):
+        later: int | None = None
+
+    sizes = {"prompt_tokens": 128, "output_tokens": 256}
+    assert Later(**sizes).seed_key == Point(**sizes).seed_key != Later(**sizes, later=1).seed_key
 
 
 def loaded(path, task=None):

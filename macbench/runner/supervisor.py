@@ -151,7 +151,7 @@ class Supervisor:
             self._note(finding)
         # Engines in this process are given the same ids. A server may be shared, so it never gets a prompt twice.
         in_process = provision.target.backend in IN_PROCESS
-        salt = f"{plan.salt} {point} {step.round}" if in_process else f"{plan.salt} {self._writer.folder.name}"
+        salt = f"{plan.salt} {point.seed_key} {step.round}" if in_process else f"{plan.salt} {self._writer.folder.name}"
         items = self._supplies.items.get((point.dataset, point.task), [])
         self._progress.doing("warming up")
         visit.call(

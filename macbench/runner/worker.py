@@ -93,7 +93,7 @@ class Worker:
         job, point, first_of_its_kind = self._job, order.point, order.point.text not in self._sizings
         meter = Meter(self._tokenizer, self._sizing(point, order.salt))
         openings = Openings(meter, order.salt)
-        self._point, self._stream = point, f"{point} {order.round}"
+        self._point, self._stream = point, f"{point.seed_key} {order.round}"
         prompts = Prompts(meter, openings, Random(f"{job.seeds.prompts} {self._stream}"))
         self._script = trial.script(point, prompts, order.items, order.round, job.context_tokens)
         spare = Prompts(meter, openings, Random(f"{job.seeds.prompts} warm-up"))
