@@ -154,4 +154,4 @@ def storable(summary: Summary) -> Summary:
 def save_page(analyses: list["Analysis"], path: Path) -> None:
     from macbench.report import page
 
-    store.write_bytes(path, page.render(analyses).encode())
+    store.write_bytes(path, store.sealed(page.render(analyses).encode()))

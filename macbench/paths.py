@@ -1,10 +1,16 @@
 """Where macbench keeps and finds things."""
 
+import hashlib
 import os
 from pathlib import Path
 from typing import Literal
 
 _PACKAGE = Path(__file__).parent
+
+
+def source_digest() -> str:
+    """Tells one state of macbench's code from another, which a version number does only if someone raises it."""
+    return hashlib.sha256(b"".join(map(Path.read_bytes, sorted(_PACKAGE.rglob("*.py"))))).hexdigest()[:12]
 
 
 def cache_dir() -> Path:

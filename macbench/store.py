@@ -24,6 +24,7 @@ T = TypeVar("T")
 MANIFEST = "sha256.json"
 MAX_LINE_BYTES = 64 * 2**20
 RAW_FILE = re.compile(r"run\.json|quality\.json|trials/\d+/(trial\.json|events\.jsonl|telemetry\.jsonl|worker\.log)")
+_SEAL = b"\n<!-- sha256 %s -->\n"
 _encoder = msgspec.json.Encoder()
 _UNREADABLE = (msgspec.DecodeError, UnicodeError, RecursionError)
 
@@ -158,6 +159,15 @@ def hashes(folder: Path) -> dict[str, str]:
             with path.open("rb") as file:
                 found[name] = hashlib.file_digest(file, "sha256").hexdigest()
     return found
+
+
+def sealed(page: bytes) -> bytes:
+    """A page that ends with its own hash, since it is rebuilt too often for the manifest to hold that."""
+    return page + _SEAL % hashlib.sha256(page).hexdigest().encode()
+
+
+def is_sealed(page: bytes) -> bool:
+    return page == sealed(page[: -len(sealed(b""))])
 
 
 def runs(parent: Path) -> list[Path]:

@@ -1,18 +1,28 @@
 """Checks a run against its own hashes and figures."""
 
 import hashlib
-import importlib.metadata
 import json
 from collections.abc import Iterator
+from itertools import takewhile
+from operator import eq
 from pathlib import Path
 from typing import Any
 
 import msgspec
 from msgspec import Struct
 
-from macbench import store
+from macbench import paths, store
 from macbench.analysis.run import Analysis
 from macbench.summary import Summary
+
+# What any release must find in a point's logs, and what it must unless it sees a fault that the run's own did not.
+_COUNTED = ("params", "requests", "latency_ms", "send_lag_ms")
+_MEASURED = (
+    *("prompt_tokens", "output_tokens", "ttft_ms", "tpot_ms", "itl_ms", "trials"),
+    *("prefill_tps", "decode_tps", "output_tps", "request_rate"),
+    *("energy.joules", "energy.j_per_token", "energy.mean_w", "memory.peak_rss_bytes", "memory.peak_footprint_bytes"),
+)
+_SHOWN_CHARACTERS = 60
 
 
 class Verification(Struct):
@@ -21,33 +31,36 @@ class Verification(Struct):
     figures: int
     mismatches: list[str]
     lacks: list[str]  # what a publishable result would also have
+    every_value: bool  # false for a run that other code made, which is held to its measured figures only
 
 
 def verify(analysis: Analysis) -> Verification:
-    folder = analysis.stored.path
-    found, mismatches = store.hashes(folder), []
-    recorded, stored = _read(folder / store.MANIFEST), _read(folder / "summary.json")
-    if recorded is None:
-        mismatches.append(
-            f"{store.MANIFEST} is missing or unreadable; a run that was killed has none until it is resumed"
-        )
-    else:
-        if "README.md" in recorded and (readme := folder / "README.md").is_file():  # an archive's, which quotes figures
-            found["README.md"] = hashlib.sha256(readme.read_bytes()).hexdigest()
-        changed = sorted(name for name in found | recorded if recorded.get(name) != found.get(name))
-        mismatches += [
-            f"{n} {'is missing' if n not in found else 'has changed' if n in recorded else 'was added'}"
-            for n in changed
-        ]
+    folder, summary = analysis.stored.path, analysis.summary
+    found, stored = store.hashes(folder), _read(folder / "summary.json")
+    source = summary.versions.get("macbench source")
+    every_value, mismatches = source == paths.source_digest(), list(_changed_files(folder, found))
+    if source and (page := folder / "report.html").is_file() and not store.is_sealed(page.read_bytes()):
+        mismatches.append("report.html has changed; `macbench report` rebuilds it")
     figures: list[str | None] = []
     if stored is not None:
-        derived = json.loads(msgspec.json.encode(analysis.summary))
-        same_release = analysis.summary.versions.get("macbench") == importlib.metadata.version("macbench")
-        figures = list(_compare("summary.json: ", stored | {"run_dir": derived["run_dir"]}, derived, same_release))
+        derived = json.loads(msgspec.json.encode(summary))
+        stored = stored | {"run_dir": derived["run_dir"]} if every_value else _measured(stored, derived)
+        figures = list(_compare("", stored, derived, every_value))
     elif (folder / "summary.json").exists():
         mismatches.append("summary.json is not valid JSON; `macbench report` rebuilds it once it is deleted")
-    mismatches += filter(None, figures)
-    return Verification(not mismatches, len(found), len(figures), mismatches, list(_lacks(analysis.summary)))
+    mismatches += [f"summary.json: {mismatch}" for mismatch in figures if mismatch]
+    return Verification(not mismatches, len(found), len(figures), mismatches, list(_lacks(summary)), every_value)
+
+
+def _changed_files(folder: Path, found: dict[str, str]) -> Iterator[str]:
+    recorded = _read(folder / store.MANIFEST)
+    if recorded is None:
+        yield f"{store.MANIFEST} is missing or unreadable; a run that was killed has none until it is resumed"
+        return
+    if "README.md" in recorded and (readme := folder / "README.md").is_file():  # an archive's, which quotes figures
+        found["README.md"] = hashlib.sha256(readme.read_bytes()).hexdigest()
+    for name in sorted(name for name in found | recorded if recorded.get(name) != found.get(name)):
+        yield f"{name} {'is missing' if name not in found else 'has changed' if name in recorded else 'was added'}"
 
 
 def _read(path: Path) -> dict[str, Any] | None:
@@ -57,25 +70,51 @@ def _read(path: Path) -> dict[str, Any] | None:
         return None
 
 
-def _compare(place: str, stored: Any, derived: Any, exact: bool) -> Iterator[str | None]:
-    """One entry for each stored value: None if it is right. Keys that a later release added are not required."""
+def _measured(stored: dict[str, Any], derived: dict[str, Any]) -> dict[str, Any]:
+    """The part of a summary that no new finding, new wording or corrected formula changes."""
+    points = stored.get("points")
+    if isinstance(points, list) and len(points) == len(derived["points"]):
+        points = [_measured_point(*pair) for pair in zip(points, derived["points"], strict=True)]
+    return {"machine": {"chip": _part(stored, "machine").get("chip")}, "points": points}
+
+
+def _measured_point(stored: Any, derived: dict[str, Any]) -> dict[str, Any]:
+    known = str(_part(stored).get("findings"))
+    corrected = any(f["level"] != "note" and repr(f["code"]) not in known for f in derived["findings"])
+    kept: dict[str, Any] = {}
+    for name in _COUNTED if corrected else (*_COUNTED, *_MEASURED):
+        *group, key = name.split(".")
+        if (value := _part(stored, *group).get(key)) is not None:
+            (kept.setdefault(group[0], {}) if group else kept)[key] = value
+    return kept
+
+
+def _part(value: Any, *keys: str) -> dict[str, Any]:
+    """A mapping inside a stored summary, which may have been edited into any shape."""
+    for key in keys:
+        value = value.get(key) if isinstance(value, dict) else None
+    return value if isinstance(value, dict) else {}
+
+
+def _compare(place: str, stored: Any, derived: Any, whole: bool) -> Iterator[str | None]:
+    """One entry for each stored value: None if it is right. With `whole`, no key may be missing."""
     if isinstance(stored, dict) and isinstance(derived, dict):
-        yield from (
-            f"{place}{'' if place.endswith(' ') else '.'}{key} is missing"
-            for key in derived
-            if exact and key not in stored
-        )
-        # Sentences may be reworded by a later release, and are not figures.
-        for key, value in ((key, value) for key, value in stored.items() if key not in ("answer", "message") or exact):
-            yield from _compare(
-                f"{place}{'' if place.endswith(' ') else '.'}{key}", value, derived.get(key, "absent"), exact
-            )
+        prefix = f"{place}." if place else ""
+        yield from (f"{prefix}{key} is missing" for key in derived if whole and key not in stored)
+        for key, value in stored.items():
+            yield from _compare(prefix + key, value, derived.get(key, "absent"), whole)
     elif isinstance(stored, list) and isinstance(derived, list) and len(stored) == len(derived):
         for index, (value, other) in enumerate(zip(stored, derived, strict=True)):
-            yield from _compare(f"{place}[{index}]", value, other, exact)
+            yield from _compare(f"{place}[{index}]", value, other, whole)
+    elif stored == derived and isinstance(stored, bool) == isinstance(derived, bool):
+        yield None
     else:
-        same = stored == derived and isinstance(stored, bool) == isinstance(derived, bool)
-        yield None if same else f"{place} is {stored!r:.60}, but the logs give {derived!r:.60}"
+        # Two long values are shown from where they part, or they could look alike.
+        texts = repr(stored), repr(derived)
+        alike = sum(1 for _ in takewhile(bool, map(eq, *texts)))
+        start = max(alike - _SHOWN_CHARACTERS // 2, 0)
+        was, now = (f"{'…' if start else ''}{text[start : start + _SHOWN_CHARACTERS]}" for text in texts)
+        yield f"{place} is {was}, but the logs give {now}"
 
 
 def _lacks(summary: Summary) -> Iterator[str]:

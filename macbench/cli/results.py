@@ -154,6 +154,8 @@ def verify(run: RunName, as_json: AsJson = False, out: Out = None) -> None:
                 f"{result.figures:,} values match the logs" if result.figures else "there is no summary.json to check"
             )
             _say(f"Verified: {result.files} files match their hashes, and {figures}.", "green")
+        if result.ok and not result.every_value:
+            _say("Another release made this run, so only its logs and measured figures were checked.", "dim")
         if result.lacks:
             _say(f"Before publishing it as a Mac's result, it should also have: {'; '.join(result.lacks)}.")
     raise typer.Exit(not result.ok)

@@ -9,6 +9,7 @@ from typing import Literal, NamedTuple
 
 import psutil
 
+from macbench import paths
 from macbench.records import Machine
 from macbench.telemetry import darwin
 
@@ -86,7 +87,11 @@ def _other() -> Machine:
 
 
 def versions() -> dict[str, str]:
-    return {"macbench": importlib.metadata.version("macbench"), "python": platform.python_version()}
+    return {
+        "macbench": importlib.metadata.version("macbench"),
+        "macbench source": paths.source_digest(),
+        "python": platform.python_version(),
+    }
 
 
 def fast_cores(machine: Machine) -> int | None:
