@@ -6,7 +6,7 @@ The names in `__all__` are the whole public surface; every submodule is private.
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from macbench.errors import InputError, MacbenchError, RunError
+from macbench.base.errors import InputError, MacbenchError, RunError
 
 if TYPE_CHECKING:
     from macbench.api import Run, load, run, schema

@@ -8,14 +8,15 @@ from typing import TYPE_CHECKING, Any, Literal, get_args
 
 import msgspec
 
-from macbench import config as configs
-from macbench import paths, store
-from macbench.errors import InputError, RunError
-from macbench.progress import Progress
+from macbench.base import paths
+from macbench.base.errors import InputError, RunError
+from macbench.base.text import scrub
+from macbench.core import store
+from macbench.core.plan import Finding, Kind
+from macbench.core.progress import Progress
+from macbench.core.summary import Summary
 from macbench.report import archive
-from macbench.spec import Finding, Kind
-from macbench.summary import Summary
-from macbench.text import scrub
+from macbench.settings import config as configs
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -118,7 +119,8 @@ def measure(
     resume: str | Path | None,
     progress: Progress,
 ) -> tuple["Outcome", "Analysis"]:
-    from macbench.runner import execution, planning
+    from macbench.planning import resolve
+    from macbench.runner import execution
     from macbench.telemetry.machine import identify
 
     flags, machine = configs.check_flags(options), identify()
@@ -126,10 +128,10 @@ def measure(
         if preset or config:
             raise InputError("A resumed run keeps its own plan. Leave out --preset and --config.")
         plan = store.read_record(place := store.locate(resume, out)).plan
-        private = planning.resumed(plan, flags)
+        private = resolve.resumed(plan, flags)
     else:
         place = paths.results_dir(out)
-        plan, private = planning.make(kind, flags, preset, Path(config).expanduser() if config else None, machine)
+        plan, private = resolve.make(kind, flags, preset, Path(config).expanduser() if config else None, machine)
     outcome = execution.execute(plan, private, machine, place, progress, resume=bool(resume))
     with opened(outcome.folder) as analysis:
         try:

@@ -23,12 +23,14 @@ from statistics import median
 import numpy as np
 
 import macbench
-from macbench import stats
-from macbench.backends import llama_cpp, mlx
-from macbench.models import build, describe, hub, llama
-from macbench.records import Chunks, Record
-from macbench.requests import Backend, Request
-from macbench.spec import Engine
+from macbench.backends.local import llama_cpp, mlx
+from macbench.base import stats
+from macbench.core.backend import Backend, Request
+from macbench.core.plan import Engine
+from macbench.core.records import Chunks, Record
+from macbench.models import describe, llama
+from macbench.models.convert import build
+from macbench.models.stores import hub
 from macbench.workloads.arrivals import Users
 from macbench.workloads.controller import Controller
 from macbench.workloads.journal import Journal
@@ -89,7 +91,7 @@ def whole_product(model: Path) -> float:
 def mlx_benchmark(folder: Path) -> float:
     # As macbench loads it: on a CPU, in float32 with OpenBLAS.
     program = (
-        "from macbench.backends import mlx; import mlx_lm.benchmark as b, pathlib, sys; load = b.load\n"
+        "from macbench.backends.local import mlx; import mlx_lm.benchmark as b, pathlib, sys; load = b.load\n"
         "b.load = lambda *a, **k: (mlx.load(pathlib.Path(sys.argv[2]), False), *load(*a, lazy=True, **k)[1:]); b.main()"
     )
     command = [

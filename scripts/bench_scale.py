@@ -11,8 +11,8 @@ import tempfile
 import time
 from pathlib import Path
 
-from macbench.records import Power
-from macbench.spec import Point
+from macbench.core.plan import Point
+from macbench.core.records import Power
 
 sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
 from helpers import MACBENCH, Metronome

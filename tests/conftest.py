@@ -80,6 +80,6 @@ def tiny_model(tmp_path_factory):
 @pytest.fixture(scope="session")
 def smol():
     """The real model's id, once it is in the Hugging Face cache."""
-    fetch = f"from macbench.models import hub; hub.fetch(hub.locate({SMOL!r}))"
+    fetch = f"from macbench.models.stores import hub; hub.fetch(hub.locate({SMOL!r}))"
     subprocess.run([sys.executable, "-c", fetch], check=True)
     return SMOL

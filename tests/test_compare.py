@@ -8,12 +8,13 @@ from helpers import cli
 from virtual import VirtualBackend, simulate
 
 import macbench
-from macbench import stats
-from macbench.analysis import answers, compare
-from macbench.runner import schedule
-from macbench.runner.planning import make
-from macbench.spec import Point
-from macbench.summary import Comparison, Ratio
+from macbench.analysis import answers
+from macbench.analysis.questions import compare
+from macbench.base import stats
+from macbench.core.plan import Point
+from macbench.core.summary import Comparison, Ratio
+from macbench.planning import order
+from macbench.planning.resolve import make
 from macbench.telemetry.machine import identify
 
 
@@ -45,7 +46,7 @@ def test_a_tie_a_winner_and_the_trials_that_would_settle_the_rest():
 
 def test_sides_alternate():
     plan, _ = make("compare", {"scenario": ["batch"]}, None, None, identify())
-    assert [step.target for step in schedule.fixed(plan)] == [0, 1, 1, 0, 0, 1, 1, 0]
+    assert [step.target for step in order.fixed(plan)] == [0, 1, 1, 0, 0, 1, 1, 0]
 
 
 def test_drift_is_flagged(tmp_path):

@@ -13,15 +13,16 @@ from msgspec.structs import replace
 from virtual import MACHINE
 
 import macbench
-from macbench import config, paths, units
-from macbench.runner import planning
-from macbench.text import scrub
+from macbench.base import paths, units
+from macbench.base.text import scrub
+from macbench.planning import resolve
+from macbench.settings import config
 
 MAC = replace(MACHINE, metal=True)
 
 
 def plan(kind="run", preset=None, path=None, machine=MAC, **flags):
-    return planning.make(kind, config.check_flags(flags), preset, path, machine)[0]
+    return resolve.make(kind, config.check_flags(flags), preset, path, machine)[0]
 
 
 def described(*arguments, **flags):
@@ -59,10 +60,10 @@ def test_secrets_and_homes_stay_out_of_a_plan_and_must_be_given_again():
     }
     made = plan("compare", **flags)
     assert "sk-1234" not in repr(made) and "route" not in repr(made) and made.targets[0].url != made.targets[1].url
-    assert len(planning.resumed(made, config.check_flags(flags)).urls) == 2
+    assert len(resolve.resumed(made, config.check_flags(flags)).urls) == 2
     for name in flags:
         with pytest.raises(macbench.InputError, match="again"):
-            planning.resumed(made, config.check_flags({name: flags[name]}))
+            resolve.resumed(made, config.check_flags({name: flags[name]}))
     assert scrub("file:///Users/bob/x \x1b[1m/home/bob/y /Users/Shared/z") == "file://~/x \x1b[1m~/y /Users/Shared/z"
 
 

@@ -12,11 +12,11 @@ from msgspec.structs import replace
 from virtual import MACHINE
 
 import macbench
-from macbench import config
-from macbench.backends import profiles
+from macbench.backends.servers import profiles
 from macbench.cli import main, measure
-from macbench.options import OPTIONS
-from macbench.runner import planning
+from macbench.planning import resolve
+from macbench.settings import config
+from macbench.settings.options import OPTIONS
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
@@ -35,7 +35,7 @@ def test_each_command_parses_and_gives_a_plan(line):
     assert given.keys() & {"as_json", "archive"}
     if name in measure.HELP:
         flags = config.check_flags({key: value for key, value in given.items() if key in OPTIONS and value})
-        assert planning.make(name, flags, given["preset"], None, replace(MACHINE, metal=True))[0].targets[0].points
+        assert resolve.make(name, flags, given["preset"], None, replace(MACHINE, metal=True))[0].targets[0].points
 
 
 def test_help_shows_each_flag_under_its_heading():

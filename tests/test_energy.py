@@ -11,12 +11,12 @@ from hypothesis import strategies as st
 from virtual import START_NS, VirtualBackend, simulate
 
 import macbench
-from macbench.analysis import soak
-from macbench.records import Power, Reading
-from macbench.spec import Point
+from macbench.analysis.questions import soak
+from macbench.core.plan import Point
+from macbench.core.records import Power, Reading
 from macbench.telemetry import power_log
-from macbench.telemetry.lines import MacmonReader
-from macbench.telemetry.powermetrics import PlistReader, TextReader
+from macbench.telemetry.sensors.lines import MacmonReader
+from macbench.telemetry.sensors.powermetrics import PlistReader, TextReader
 
 
 def test_energy_and_each_phase_match_the_stand_in(metronome, powered):

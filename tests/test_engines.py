@@ -9,12 +9,13 @@ import pytest
 from helpers import cli, codes, measure, single
 
 import macbench
-from macbench.backends.llama_cpp import LlamaCpp
-from macbench.backends.mlx import Mlx
-from macbench.models import hub, to_gguf
-from macbench.records import Done
-from macbench.requests import Request
-from macbench.spec import Engine
+from macbench.backends.local.llama_cpp import LlamaCpp
+from macbench.backends.local.mlx import Mlx
+from macbench.core.backend import Request
+from macbench.core.plan import Engine
+from macbench.core.records import Done
+from macbench.models.convert import to_gguf
+from macbench.models.stores import hub
 
 ENGINES = ["mlx", "llama.cpp"]
 SMALL = {

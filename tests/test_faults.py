@@ -15,7 +15,7 @@ import pytest
 from helpers import MACBENCH, STANDINS, cli, codes, measure, wait_for
 
 import macbench
-from macbench.models import hub
+from macbench.models.stores import hub
 
 COMMANDS = {
     "run": ["run", "--scenario", "single"],

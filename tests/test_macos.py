@@ -13,8 +13,8 @@ from helpers import MACBENCH, STANDINS, cli, codes, single, wait_for
 from virtual import START_NS, simulate
 
 import macbench
-from macbench.records import Reading
-from macbench.spec import Point
+from macbench.core.plan import Point
+from macbench.core.records import Reading
 from macbench.telemetry import darwin, machine, processes
 
 PROGRAMS = (
@@ -127,7 +127,9 @@ def test_powermetrics_through_sudo_with_macmon_beside_it(mac, metronome):
 @pytest.mark.parametrize("chip", CHIPS)
 def test_ioreport_sums_each_rail_once(mac, chip):
     mac(**CHIPS[chip])
-    with subprocess.Popen([sys.executable, "-m", "macbench.telemetry.ioreport"], stdout=subprocess.PIPE) as reader:
+    with subprocess.Popen(
+        [sys.executable, "-m", "macbench.telemetry.sensors.ioreport"], stdout=subprocess.PIPE
+    ) as reader:
         samples = [json.loads(reader.stdout.readline()) for _ in range(3)]
         reader.kill()
     seconds = sum(sample["elapsed_ns"] for sample in samples) / 1e9

@@ -12,12 +12,12 @@ from msgspec.structs import replace
 from virtual import MACHINE, VirtualBackend, simulate
 
 import macbench
-from macbench import stats
-from macbench.analysis import points, steady
+from macbench.analysis.figures import points, steady
+from macbench.analysis.figures.spans import Spans
 from macbench.analysis.run import analyse
-from macbench.analysis.spans import Spans
-from macbench.records import Weights
-from macbench.spec import Point
+from macbench.base import stats
+from macbench.core.plan import Point
+from macbench.core.records import Weights
 
 SIZES = {"prompt_tokens": 200, "output_tokens": 11}
 

@@ -13,14 +13,16 @@ from helpers import cli, codes, measure, single
 from tokenizers.processors import TemplateProcessing
 
 import macbench
-from macbench.backends import mlx as mlx_backend
-from macbench.backends.llama_cpp import LlamaCpp
-from macbench.models import aliases, hub, llama, tensors, to_gguf, to_mlx, tokenizer
+from macbench.backends.local import mlx as mlx_backend
+from macbench.backends.local.llama_cpp import LlamaCpp
+from macbench.core.plan import Engine
+from macbench.models import llama, tensors, tokenizer
+from macbench.models.convert import to_gguf, to_mlx
 from macbench.models.describe import describe
 from macbench.models.gguf_header import Header
+from macbench.models.stores import aliases, hub
 from macbench.runner import provision
-from macbench.spec import Engine
-from macbench.workloads.prose import FIXED_TEXT
+from macbench.workloads.sources.prose import FIXED_TEXT
 
 
 def logits(backend, ids):

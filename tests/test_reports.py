@@ -22,8 +22,8 @@ from virtual import simulate
 import macbench
 from macbench import api
 from macbench.analysis.run import analyse
+from macbench.core.plan import Point
 from macbench.report import charts, tables, views
-from macbench.spec import Point
 
 EXAMPLE = ROOT / "results" / "example"
 HOSTILE = "=1+1|<script>alert(1)</script>[bold red]x\x1b[2J"

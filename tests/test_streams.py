@@ -9,8 +9,8 @@ from helpers import DONE, FIN, ROOT, event, text, usage
 from hypothesis import given
 from hypothesis import strategies as st
 
-from macbench.backends.stream import MAX_EVENT_BYTES, ReplyReader
-from macbench.backends.wire import Connection
+from macbench.backends.remote.dialects.openai import MAX_EVENT_BYTES, ReplyReader
+from macbench.backends.remote.wire import Connection
 
 RECORDINGS = ROOT / "tests" / "data" / "streams"
 TRUTH = re.findall(

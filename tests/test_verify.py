@@ -6,10 +6,10 @@ import shutil
 import pytest
 from helpers import ROOT, measure
 
-from macbench.analysis import conditions
+from macbench.analysis.figures import conditions
 from macbench.analysis.run import analyse
 from macbench.analysis.verify import verify
-from macbench.spec import Finding
+from macbench.core.plan import Finding
 
 
 def mismatches(folder, edit=lambda summary: None):

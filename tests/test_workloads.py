@@ -14,14 +14,17 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import macbench
-from macbench.models import hub, tokenizer
-from macbench.records import Sizing
-from macbench.spec import Point
-from macbench.workloads import datasets, prose, rows, ruler, scoring, tasks
-from macbench.workloads.items import Item
-from macbench.workloads.meter import Meter, user
-from macbench.workloads.prompts import Openings, Prompts
-from macbench.workloads.quizzes import QUIZZES
+from macbench.core.plan import Point
+from macbench.core.records import Sizing
+from macbench.models import tokenizer
+from macbench.models.stores import hub
+from macbench.workloads import datasets
+from macbench.workloads.sources import prose, rows
+from macbench.workloads.sources.items import Item
+from macbench.workloads.sources.prompts import Openings, Prompts
+from macbench.workloads.sources.sizer import Meter, user
+from macbench.workloads.tasks import layouts, ruler, scoring
+from macbench.workloads.tasks.quizzes import QUIZZES
 
 
 @pytest.fixture(scope="module")
@@ -182,12 +185,12 @@ def test_worked_examples(scorer, references, answer, expected):
 def an_item(name, meter):
     """With its perfect answer."""
     if name == "longbench":
-        item = tasks.longbench(
+        item = layouts.longbench(
             {"context": "text", "question": "q", "answer": "B"} | {f"choice_{c}": c for c in "abcd"}, Path()
         )
         return item, "The correct answer is (B)"
     if name == "mrcr":
-        item = tasks.mrcr(
+        item = layouts.mrcr(
             {"prompt": json.dumps(user("a") + user("b")), "answer": "k9poem", "random_string_to_prepend": "k9"}, Path()
         )
     else:

@@ -8,7 +8,7 @@ import numpy as np
 from safetensors.numpy import save_file
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 
-from macbench.workloads import prose
+from macbench.workloads.sources import prose
 
 HIDDEN, WIDE, HEADS, KV_HEADS, EXPERTS = 128, 256, 4, 2, 8
 TEMPLATE = (

@@ -4,8 +4,10 @@ import heapq
 from itertools import count, islice
 from random import Random
 
-from macbench import store
-from macbench.records import (
+from macbench.core import store
+from macbench.core.backend import Chunk, Request
+from macbench.core.plan import Engine, Plan, Seeds, Target
+from macbench.core.records import (
     FORMAT,
     BackendInfo,
     Conditions,
@@ -18,8 +20,6 @@ from macbench.records import (
     Sizing,
     TrialRecord,
 )
-from macbench.requests import Chunk, Request
-from macbench.spec import Engine, Plan, Seeds, Target
 from macbench.workloads import arrivals
 from macbench.workloads.controller import Controller
 from macbench.workloads.journal import Journal

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
-from macbench import units
-from macbench.analysis import soak
-from macbench.stats import geometric_mean
-from macbench.summary import Comparison, Curve, PointSummary, Summary, TargetSummary
-from macbench.units import figure
+from macbench.analysis.questions import soak
+from macbench.base import units
+from macbench.base.stats import geometric_mean
+from macbench.base.units import figure
+from macbench.core.summary import Comparison, Curve, PointSummary, Summary, TargetSummary
 
 _QUESTIONS = {
     "same": (

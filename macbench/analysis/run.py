@@ -10,14 +10,17 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from macbench import stats, store, units
-from macbench.analysis import answers, compare, conditions, curves, energy, points, soak
-from macbench.analysis.trials import Measured, first_prepared
-from macbench.errors import InputError
-from macbench.records import FORMAT, Loaded, Prepared, Routing
-from macbench.spec import IN_PROCESS, Finding, Plan, Point
-from macbench.store import StoredRun
-from macbench.summary import Coverage, Experts, PointSummary, Skipped, Summary, TargetSummary
+from macbench.analysis import answers
+from macbench.analysis.figures import conditions, energy, points
+from macbench.analysis.figures.trials import Measured, first_prepared
+from macbench.analysis.questions import compare, curves, soak
+from macbench.base import stats, units
+from macbench.base.errors import InputError
+from macbench.core import store
+from macbench.core.plan import IN_PROCESS, Finding, Plan, Point
+from macbench.core.records import FORMAT, Loaded, Prepared, Routing
+from macbench.core.store import StoredRun
+from macbench.core.summary import Coverage, Experts, PointSummary, Skipped, Summary, TargetSummary
 
 # Llama 2 7B's score at 4k, which RULER takes as the bar for a length to count.
 _EFFECTIVE_SCORE = 0.856

@@ -11,9 +11,10 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from macbench import paths, store
 from macbench.analysis.run import Analysis
-from macbench.summary import Summary
+from macbench.base import paths
+from macbench.core import store
+from macbench.core.summary import Summary
 
 # What any release must find in a point's logs, and what it must unless it sees a fault that the run's own did not.
 _COUNTED = ("params", "requests", "latency_ms", "send_lag_ms")

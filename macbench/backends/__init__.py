@@ -1,1 +1,1 @@
-"""Engines and servers behind one interface, `macbench.requests.Backend`."""
+"""Engines and servers behind one interface, `macbench.core.backend.Backend`."""

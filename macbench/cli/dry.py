@@ -3,17 +3,19 @@
 from pathlib import Path
 from typing import Any
 
-from macbench import config, units
+from macbench.base import units
+from macbench.base.errors import MacbenchError
 from macbench.cli.output import console, print_json
-from macbench.errors import MacbenchError
+from macbench.core.plan import Finding, Kind
+from macbench.planning import resolve
 from macbench.report import terminal
-from macbench.runner import planning, provision
-from macbench.spec import Finding, Kind
+from macbench.runner import provision
+from macbench.settings import config
 from macbench.telemetry.machine import identify
 
 
 def show(kind: Kind, options: dict[str, Any], preset: str | None, path: Path | None, as_json: bool) -> None:
-    plan, private = planning.make(kind, config.check_flags(options), preset, path, identify())
+    plan, private = resolve.make(kind, config.check_flags(options), preset, path, identify())
     findings, downloads = list(plan.findings), dict[str, int | None]()
     for target in plan.targets:
         try:

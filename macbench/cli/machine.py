@@ -7,11 +7,11 @@ from typing import Annotated
 
 import typer
 
-from macbench import paths, units
+from macbench.base import paths, units
+from macbench.base.errors import InputError
 from macbench.cli.output import console, print_json
 from macbench.cli.results import AsJson, Out
-from macbench.errors import InputError
-from macbench.spec import IN_PROCESS
+from macbench.core.plan import IN_PROCESS
 
 
 def power(
@@ -81,7 +81,7 @@ def _ran_to_its_end(folder: Path) -> bool:
 
 
 def _runs(out: str | None) -> list[dict[str, str]]:
-    from macbench import store
+    from macbench.core import store
     from macbench.models.names import short
 
     rows = []
@@ -104,9 +104,9 @@ def _runs(out: str | None) -> list[dict[str, str]]:
 
 
 def _catalogue(what: str, out: str | None) -> list[dict[str, str]]:
-    from macbench import config
-    from macbench.backends import profiles
-    from macbench.models.aliases import ALIASES
+    from macbench.backends.servers import profiles
+    from macbench.models.stores.aliases import ALIASES
+    from macbench.settings import config
     from macbench.workloads.datasets import TASKS
 
     if what == "runs":
@@ -143,7 +143,7 @@ def listing(
 ) -> None:
     """Show past runs, presets, backends, aliases and tasks."""
     from macbench.report import terminal
-    from macbench.yamlfile import suggestion
+    from macbench.settings.yamlfile import suggestion
 
     kinds = ("presets", "backends", "aliases", "tasks", "runs")
     if what and what not in kinds:

@@ -6,9 +6,9 @@ from typing import Annotated
 
 import typer
 
+from macbench.base.errors import InputError, MacbenchError
 from macbench.cli import machine, measure, output, results
 from macbench.cli.help import Sectioned
-from macbench.errors import InputError, MacbenchError
 
 app = typer.Typer(
     name="macbench",
@@ -53,7 +53,7 @@ app.command("list", cls=Sectioned)(machine.listing)
 
 
 def _fail(message: str, code: int) -> None:
-    from macbench.text import printable
+    from macbench.base.text import printable
 
     print(f"macbench: {printable(message)}", file=sys.stderr)
     sys.exit(code)

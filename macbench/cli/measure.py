@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Any
 import typer
 
 from macbench.cli.output import console, print_json
-from macbench.options import OPTIONS, switch
+from macbench.settings.options import OPTIONS, switch
 
 if TYPE_CHECKING:
-    from macbench.spec import Kind
-    from macbench.summary import Summary
+    from macbench.core.plan import Kind
+    from macbench.core.summary import Summary
 
 HELP: "dict[Kind, str]" = {
     "run": "Measure a model: single stream, batch and server.",
@@ -76,7 +76,7 @@ def _measure(
     kind: "Kind", options: dict[str, Any], preset: Any, config: Any, out: Any, resume: Any, as_json: bool
 ) -> int:
     from macbench import api
-    from macbench.errors import InputError
+    from macbench.base.errors import InputError
     from macbench.report.live import LiveProgress
 
     progress = LiveProgress(console(stderr=True), chart=kind == "soak")

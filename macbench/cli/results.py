@@ -7,9 +7,9 @@ from typing import Annotated, TypeVar
 
 import typer
 
-from macbench import units
+from macbench.base import units
+from macbench.base.errors import InputError
 from macbench.cli.output import console, print_json
-from macbench.errors import InputError
 
 T = TypeVar("T")
 RunName = Annotated[
@@ -36,7 +36,7 @@ def _say(text: str, style: str = "", stderr: bool = False) -> None:
 
 
 def _writable(path: Path) -> Path:
-    from macbench import store
+    from macbench.core import store
 
     if path.is_dir():
         raise InputError(f"{path} is a folder. Name a file.")
@@ -56,8 +56,9 @@ def report(
     out: Out = None,
 ) -> None:
     """Rebuild the results of one or more runs from their logs."""
-    from macbench import api, store
+    from macbench import api
     from macbench.cli.measure import show
+    from macbench.core import store
     from macbench.report import tables
 
     formats = ("html", "md", "csv", "json")
@@ -108,7 +109,7 @@ def diff(
 ) -> None:
     """Say what got faster or slower between two runs."""
     from macbench import api
-    from macbench.analysis import diff as differ
+    from macbench.analysis.questions import diff as differ
     from macbench.report import terminal, views
 
     threshold = _parsed("--fail-on-regression", fail_on_regression, units.share)
@@ -173,7 +174,7 @@ def estimate(
 ) -> None:
     """Estimate latency and machines needed for your own load."""
     from macbench import api
-    from macbench.analysis import estimate as estimator
+    from macbench.analysis.questions import estimate as estimator
     from macbench.report import terminal, views
 
     rates = _parsed("--rate", rate, units.positive) or 0, _parsed("--peak", peak, units.positive)

@@ -8,10 +8,12 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from macbench import paths, store
-from macbench.errors import InputError, RunError
-from macbench.models import hub, tensors
-from macbench.records import Weights
+from macbench.base import paths
+from macbench.base.errors import InputError, RunError
+from macbench.core import store
+from macbench.core.records import Weights
+from macbench.models import tensors
+from macbench.models.stores import hub
 
 _EXPERT = re.compile(r"_exps\b|\.experts\.|switch_mlp|moe\.(input|output)_linear")
 _EMBEDDING = re.compile(r"(^|\.)(token_embd|embed_tokens|wte)\.")

@@ -11,7 +11,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from macbench.errors import InputError, RunError
+from macbench.base.errors import InputError, RunError
 
 REQUIREMENT = "llama-cpp-python[server]>=0.3.38,<0.4"
 _ERROR_LEVEL = 4

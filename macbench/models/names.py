@@ -3,7 +3,7 @@
 import os
 import re
 
-from macbench.errors import InputError
+from macbench.base.errors import InputError
 
 GGUF_TYPES = [
     "F32",

@@ -8,9 +8,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, NoReturn
 
-from macbench.errors import InputError
+from macbench.base.errors import InputError
+from macbench.core.backend import Message
 from macbench.models import llama
-from macbench.requests import Message
 
 
 class Tokenizer(ABC):

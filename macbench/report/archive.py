@@ -14,8 +14,8 @@ from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import IO, NamedTuple
 
-from macbench import store
-from macbench.errors import InputError
+from macbench.base.errors import InputError
+from macbench.core import store
 
 MAX_BYTES = 2**30
 MAX_ENTRIES = 50_000

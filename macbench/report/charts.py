@@ -7,13 +7,13 @@ import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
 
-from macbench.analysis import soak
+from macbench.analysis.figures.trials import Measured
+from macbench.analysis.questions import soak
 from macbench.analysis.run import Analysis
-from macbench.analysis.trials import Measured
-from macbench.records import heat_rank
+from macbench.base.units import figure, millis, slo_name
+from macbench.core.records import heat_rank
+from macbench.core.summary import PointSummary, Summary
 from macbench.report import views
-from macbench.summary import PointSummary, Summary
-from macbench.units import figure, millis, slo_name
 
 
 class Dot(Struct, array_like=True):

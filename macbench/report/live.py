@@ -7,11 +7,11 @@ from rich.console import Console
 from rich.live import Live
 from rich.text import Text
 
-from macbench import units
-from macbench.progress import Progress
-from macbench.records import Chunks, Done, Mark, Record, heat_rank
+from macbench.base import units
+from macbench.core.plan import Finding, Point
+from macbench.core.progress import Progress
+from macbench.core.records import Chunks, Done, Mark, Record, heat_rank
 from macbench.report.terminal import line, show_finding
-from macbench.spec import Finding, Point
 
 _BLOCKS = "▁▂▃▄▅▆▇█"
 _CHART_WIDTH = 50

@@ -10,15 +10,15 @@ import msgspec
 import numpy as np
 import yaml
 
-from macbench import store
-from macbench.analysis.requests import Exchange
+from macbench.analysis.figures.exchanges import Exchange
+from macbench.analysis.figures.trials import Measured
 from macbench.analysis.run import Analysis
-from macbench.analysis.trials import Measured
-from macbench.errors import InputError
+from macbench.base.errors import InputError
+from macbench.core import store
+from macbench.core.plan import MLPERF_SEED_SET_A, PASS_SIZE, Finding
+from macbench.core.summary import PointSummary, Summary, TargetSummary
 from macbench.models.names import short
 from macbench.report import tables
-from macbench.spec import MLPERF_SEED_SET_A, PASS_SIZE, Finding
-from macbench.summary import PointSummary, Summary, TargetSummary
 
 # The last cohort for which seed set A is valid.
 _COHORT = "2026-12-C0"

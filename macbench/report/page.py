@@ -7,12 +7,12 @@ from pathlib import Path
 import jinja2
 import msgspec
 
-from macbench import units
 from macbench.analysis.run import Analysis
+from macbench.base import units
+from macbench.base.text import printable
+from macbench.base.units import figure
+from macbench.core.summary import Summary
 from macbench.report import charts, ranking, views
-from macbench.summary import Summary
-from macbench.text import printable
-from macbench.units import figure
 
 # Okabe and Ito's colours, which stay apart under colour blindness, less the two that fail on white or on black.
 _COLOURS = ["#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#999999"]

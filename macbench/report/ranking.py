@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from macbench.base.units import figure, millis
+from macbench.core.plan import Point
+from macbench.core.summary import PointSummary, Summary
 from macbench.models.names import short
 from macbench.report import views
-from macbench.spec import Point
-from macbench.summary import PointSummary, Summary
-from macbench.units import figure, millis
 
 
 @dataclass

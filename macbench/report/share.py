@@ -7,8 +7,8 @@ from pathlib import Path
 
 import msgspec
 
-from macbench import store
 from macbench.analysis.run import Analysis
+from macbench.core import store
 from macbench.report import archive, tables
 
 METHOD = """\

@@ -10,10 +10,10 @@ from typing import Any
 import msgspec
 
 from macbench.analysis.run import Analysis
-from macbench.records import Reading
+from macbench.base.text import printable
+from macbench.core.records import Reading
+from macbench.core.summary import Summary
 from macbench.report import ranking, views
-from macbench.summary import Summary
-from macbench.text import printable
 
 Row = dict[str, Any]
 _NESTED = ("findings", "turns", "trials", "settings", "params")

@@ -8,13 +8,13 @@ from rich.console import Console
 from rich.table import Table as Grid
 from rich.text import Text
 
-from macbench.spec import Finding
-from macbench.text import printable
-from macbench.units import figure
+from macbench.base.text import printable
+from macbench.base.units import figure
+from macbench.core.plan import Finding
 
 if TYPE_CHECKING:
+    from macbench.core.summary import Summary
     from macbench.report.views import Table
-    from macbench.summary import Summary
 
 _STYLES = {"invalid": "bold red", "warning": "yellow", "note": "dim"}
 _BAR_WIDTH = 40

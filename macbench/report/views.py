@@ -4,12 +4,12 @@ import json
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 
-from macbench import units
-from macbench.analysis.points import SAMPLES_NEEDED
+from macbench.analysis.figures.points import SAMPLES_NEEDED
+from macbench.base import units
+from macbench.base.units import figure, millis, size
+from macbench.core.plan import Finding
+from macbench.core.summary import Comparison, Interval, PointSummary, Ratio, Summary, TargetSummary
 from macbench.models.names import short
-from macbench.spec import Finding
-from macbench.summary import Comparison, Interval, PointSummary, Ratio, Summary, TargetSummary
-from macbench.units import figure, millis, size
 
 
 @dataclass

@@ -10,14 +10,16 @@ from typing import Literal
 
 from msgspec import Struct
 
-from macbench import paths, units
-from macbench.backends import profiles, servers
-from macbench.children import Child
-from macbench.errors import InputError
+from macbench.backends.servers import profiles
+from macbench.backends.servers.server import program
+from macbench.base import paths, units
+from macbench.base.children import Child
+from macbench.base.errors import InputError
+from macbench.base.text import scrubbed
+from macbench.core.records import RAILS, Machine, Power
 from macbench.models import llama
-from macbench.records import RAILS, Machine, Power
-from macbench.telemetry import darwin, machine, power, powermetrics, processes
-from macbench.text import scrubbed
+from macbench.telemetry import darwin, machine, power, processes
+from macbench.telemetry.sensors import powermetrics
 
 _PHASE_S = 2.0
 _AGREE_WITHIN = 0.15
@@ -222,7 +224,7 @@ def _engines() -> Iterator[Check]:
     for name in paths.yaml_files("backends"):
         if (profile := profiles.load(name)).tested and profile.install:
             try:
-                servers.program(name, profile)
+                program(name, profile)
                 yield Check(name, "ok", "on the PATH")
             except InputError:
                 yield Check(name, "absent", "not on the PATH; only its own backend needs it", profile.install)

@@ -10,17 +10,17 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 
-from macbench import store
-from macbench.errors import InputError, MacbenchError, RunError
-from macbench.progress import Progress
-from macbench.records import FORMAT, Machine, RunRecord
+from macbench.base.errors import InputError, MacbenchError, RunError
+from macbench.base.text import scrubbed
+from macbench.core import store
+from macbench.core.plan import Finding, Plan
+from macbench.core.progress import Progress
+from macbench.core.records import FORMAT, Machine, RunRecord
+from macbench.planning.resolve import Private
 from macbench.runner import provision
-from macbench.runner.planning import Private
 from macbench.runner.supervisor import Supervisor, Supplies
-from macbench.spec import Finding, Plan
 from macbench.telemetry.machine import versions
 from macbench.telemetry.monitor import Monitor
-from macbench.text import scrubbed
 from macbench.workloads import datasets
 
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)

@@ -11,12 +11,12 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import log_softmax
 
-from macbench.errors import MacbenchError
-from macbench.records import Divergence, Machine, QualityRecord
-from macbench.runner.commands import Predict
+from macbench.base.errors import MacbenchError
+from macbench.core.plan import Finding, Plan
+from macbench.core.records import Divergence, Machine, QualityRecord
 from macbench.runner.provision import Provision, too_large
 from macbench.runner.visit import LONG_PATIENCE_S, Visit
-from macbench.spec import Finding, Plan
+from macbench.runner.worker.commands import Predict
 
 
 class Predictions:

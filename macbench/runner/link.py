@@ -11,10 +11,10 @@ from typing import IO
 
 import msgspec
 
-from macbench.children import Child
-from macbench.errors import InputError, RunError
-from macbench.records import Event
-from macbench.runner.commands import Command, Failed, Ready
+from macbench.base.children import Child
+from macbench.base.errors import InputError, RunError
+from macbench.core.records import Event
+from macbench.runner.worker.commands import Command, Failed, Ready
 
 _decoder = msgspec.json.Decoder(Event | Ready | Failed)
 _ENVIRONMENT = {"TOKENIZERS_PARALLELISM": "false", "HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
@@ -26,7 +26,7 @@ class Link:
         self._pipe, theirs = os.pipe()
         try:
             self._child = Child(
-                [sys.executable, "-P", "-m", "macbench.runner.worker", str(theirs)],
+                [sys.executable, "-P", "-m", "macbench.runner.worker.main", str(theirs)],
                 stdin=subprocess.PIPE,
                 stdout=log,
                 stderr=log,

@@ -5,20 +5,21 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from macbench import units
-from macbench.backends import profiles, servers
-from macbench.backends.profiles import Profile
-from macbench.backends.servers import Server
-from macbench.backends.wire import is_loopback
-from macbench.errors import InputError
-from macbench.models import aliases, hub, llama, names
-from macbench.models.hub import Source
-from macbench.progress import Progress
-from macbench.records import Machine, Weights
-from macbench.runner.planning import Private
-from macbench.spec import IN_PROCESS, KV_SHARE, URL_BACKEND, Finding, Plan, Point, Target
+from macbench.backends.remote.wire import is_loopback
+from macbench.backends.servers import profiles
+from macbench.backends.servers.profiles import Profile
+from macbench.backends.servers.server import Server, inspect, program
+from macbench.base import units
+from macbench.base.errors import InputError
+from macbench.base.text import without_home
+from macbench.core.plan import IN_PROCESS, KV_SHARE, URL_BACKEND, Finding, Plan, Point, Target
+from macbench.core.progress import Progress
+from macbench.core.records import Machine, Weights
+from macbench.models import llama, names
+from macbench.models.stores import aliases, hub
+from macbench.models.stores.hub import Source
+from macbench.planning.resolve import Private
 from macbench.telemetry.machine import usable_memory_bytes
-from macbench.text import without_home
 from macbench.workloads.trial import beyond_context
 
 
@@ -98,7 +99,7 @@ def check(plan: Plan, target: Target, private: Private, dry: bool = False) -> Pr
         )
     if url := (private.urls.get(target.url, target.url) if target.url else profile and not launch and profile.url):
         if not dry:
-            provision.server = servers.inspect(
+            provision.server = inspect(
                 url, private.headers, target.model, plan.timeout, target.backend if profile else None
             )
             provision.findings += provision.server.findings
@@ -113,14 +114,14 @@ def check(plan: Plan, target: Target, private: Private, dry: bool = False) -> Pr
             config = describe.text_config(hub.fetch(source, weights=False))
             provision.context_tokens = describe.context_tokens(config)
             if file_format == "gguf":
-                from macbench.models import to_gguf
+                from macbench.models.convert import to_gguf
 
                 to_gguf.check(config, target.model)
     elif profile and not target.model and not profile.model:
         raise InputError(f"The backend {target.backend} has no default model. Name one as MODEL.")
     if not dry:
         if profile and launch:
-            servers.program(target.backend, profile)
+            program(target.backend, profile)
         if target.backend == "llama.cpp" or (launch and "llama_cpp.server" in launch.command):
             llama.require()
     _refuse_beyond_context(plan, provision)
@@ -157,7 +158,8 @@ def fetch(plan: Plan, provision: Provision, machine: Machine, progress: Progress
 
 
 def _obtain(source: Source, file_format: str, same: bool, progress: Progress) -> tuple[Weights, Weights]:
-    from macbench.models import build, describe
+    from macbench.models import describe
+    from macbench.models.convert import build
 
     if source.missing_bytes != 0:
         progress.say(

@@ -6,21 +6,22 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from macbench import store, units
-from macbench.errors import InputError, MacbenchError, RunError
-from macbench.progress import Progress
-from macbench.records import Done, Ended, Event, Machine, Mark, Noted, Prepared, Status, TrialRecord
-from macbench.runner import schedule
-from macbench.runner.commands import Finish, Measure, Prepare, Recheck
-from macbench.runner.planning import Private
+from macbench.base import units
+from macbench.base.errors import InputError, MacbenchError, RunError
+from macbench.base.text import scrub, scrubbed
+from macbench.core import store
+from macbench.core.plan import IN_PROCESS, Finding, Plan, Point
+from macbench.core.progress import Progress
+from macbench.core.records import Done, Ended, Event, Machine, Mark, Noted, Prepared, Status, TrialRecord
+from macbench.core.store import TrialWriter
+from macbench.planning import order
+from macbench.planning.order import Step
+from macbench.planning.resolve import Private
 from macbench.runner.provision import DoesNotFit, Provision, tokens_of
-from macbench.runner.schedule import Step
 from macbench.runner.visit import LONG_PATIENCE_S, Visit
-from macbench.spec import IN_PROCESS, Finding, Plan, Point
-from macbench.store import TrialWriter
+from macbench.runner.worker.commands import Finish, Measure, Prepare, Recheck
 from macbench.telemetry.monitor import Monitor
-from macbench.text import scrub, scrubbed
-from macbench.workloads.items import Item
+from macbench.workloads.sources.items import Item
 
 _SETTLE_S = 0.5
 _IDLE_S = 2.0
@@ -65,15 +66,13 @@ class Supervisor:
 
     def run(self) -> None:
         plan = self._plan
-        total = sum(1 for _ in schedule.fixed(plan))
+        total = sum(1 for _ in order.fixed(plan))
         if self._done:
             self._progress.say(f"Resuming, with {len(self._done)} of {total} trials already done.")
         try:
             if plan.kind == "compare" and plan.quality_tokens and not (self._folder / "quality.json").exists():
                 self._measure_fidelity()
-            for number, step in enumerate(
-                schedule.searching(plan, self._holds) if plan.search else schedule.fixed(plan), 1
-            ):
+            for number, step in enumerate(order.searching(plan, self._holds) if plan.search else order.fixed(plan), 1):
                 if (
                     Step(step.target, scrubbed(step.point), step.round) not in self._done
                     and step[:2] not in self._given_up
@@ -248,7 +247,7 @@ class Supervisor:
             )
 
     def _await_recovery(self, visit: Visit, point: Point) -> None:
-        from macbench.analysis import soak
+        from macbench.analysis.questions import soak
 
         assert self._writer
         deadline = time.monotonic() + self._plan.recovery_limit
@@ -262,7 +261,7 @@ class Supervisor:
                 return
 
     def _holds(self, index: int, point: Point) -> bool:
-        from macbench.analysis import points
+        from macbench.analysis.figures import points
 
         trials = [store.read_trial(folder) for folder in self._folders.get((index, point), [])]
         return points.holds_slo(self._plan, self._supplies.machine, trials)

@@ -8,14 +8,14 @@ from urllib.parse import urlsplit
 
 from msgspec.structs import replace
 
-from macbench.backends import servers
-from macbench.errors import RunError
-from macbench.records import Event, Machine
-from macbench.runner.commands import Command, Load
+from macbench.backends.servers.server import Managed, inspect
+from macbench.base.errors import RunError
+from macbench.core.plan import Plan
+from macbench.core.records import Event, Machine
+from macbench.planning.resolve import Private
 from macbench.runner.link import Link
-from macbench.runner.planning import Private
 from macbench.runner.provision import Provision
-from macbench.spec import Plan
+from macbench.runner.worker.commands import Command, Load
 from macbench.telemetry import machine as machines
 from macbench.telemetry import processes
 
@@ -97,7 +97,7 @@ class Visit:
             "draft": job.draft,
             "draft_tokens": engine.draft_tokens,
         }
-        managed = servers.Managed(job.backend, profile, values, self._log)
+        managed = Managed(job.backend, profile, values, self._log)
         self._stack.callback(managed.stop)
         try:
             job.start_s = managed.start()
@@ -105,7 +105,7 @@ class Visit:
             self._log.seek(0)
             said = self._log.read()[-2000:].decode(errors="replace").strip().splitlines()
             raise RunError(f"{error} {f'It said: {said[-1][:300]}' if said else 'It said nothing.'}") from None
-        job.server = servers.inspect(managed.url, {}, managed.model, job.timeout_s, job.backend)
+        job.server = inspect(managed.url, {}, managed.model, job.timeout_s, job.backend)
         job.server.facts = managed.settings() | job.server.facts
         job.device = "metal" if machine.metal else "cpu" if profile.tested else "unknown"
         self.engine_pid = managed.child.process.pid

@@ -12,7 +12,7 @@ import sys
 import time
 from typing import NamedTuple
 
-from macbench.records import THERMAL_LEVELS
+from macbench.core.records import THERMAL_LEVELS
 
 _THERMAL_KEY = b"com.apple.system.thermalpressurelevel"
 _RUSAGE_INFO_V4 = 4

@@ -9,8 +9,8 @@ from typing import Literal, NamedTuple
 
 import psutil
 
-from macbench import paths
-from macbench.records import Machine
+from macbench.base import paths
+from macbench.core.records import Machine
 from macbench.telemetry import darwin
 
 # Memory bandwidth in GB/s. Where it depends on the variant, the key includes the GPU cores.

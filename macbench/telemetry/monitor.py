@@ -7,9 +7,9 @@ import time
 from collections.abc import Callable
 from typing import NamedTuple
 
-from macbench.children import Child
-from macbench.errors import RunError
-from macbench.records import RAILS, Conditions, Power, Telemetry, heat_rank
+from macbench.base.children import Child
+from macbench.base.errors import RunError
+from macbench.core.records import RAILS, Conditions, Power, Telemetry, heat_rank
 from macbench.telemetry import darwin, machine, power, processes
 
 _READ_EVERY_S = 1.0

@@ -13,10 +13,11 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from macbench.children import Child
-from macbench.records import RAILS, Power
-from macbench.spec import Finding
-from macbench.telemetry import darwin, lines, powermetrics
+from macbench.base.children import Child
+from macbench.core.plan import Finding
+from macbench.core.records import RAILS, Power
+from macbench.telemetry import darwin
+from macbench.telemetry.sensors import lines, powermetrics
 
 NAMES = ("powermetrics", "macmon", "ioreport")
 _FIRST_SAMPLE_S = 5.0
@@ -129,7 +130,7 @@ def start(name: str, sink: Callable[[Power], None]) -> Source:
         major = darwin.os_version().partition(".")[0]
         if not major.isdigit() or int(major) >= 27:
             raise Unavailable("is not used from macOS 27 on, where its counters freeze")
-        command, reader = [sys.executable, "-P", "-m", "macbench.telemetry.ioreport"], lines.IOReportReader()
+        command, reader = [sys.executable, "-P", "-m", "macbench.telemetry.sensors.ioreport"], lines.IOReportReader()
     source = Source(label, command, reader, sink, sudo)
     try:
         source.await_sample()

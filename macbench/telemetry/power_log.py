@@ -6,12 +6,12 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from macbench import units
-from macbench.errors import RunError
-from macbench.records import RAILS
-from macbench.spec import Finding
-from macbench.telemetry.powermetrics import MAX_SAMPLE_BYTES, PlistReader, Sample, TextReader
-from macbench.text import open_text
+from macbench.base import units
+from macbench.base.errors import RunError
+from macbench.base.text import open_text
+from macbench.core.plan import Finding
+from macbench.core.records import RAILS
+from macbench.telemetry.sensors.powermetrics import MAX_SAMPLE_BYTES, PlistReader, Sample, TextReader
 
 
 class LogTotals(Struct, kw_only=True):

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import psutil
 
-from macbench.records import Reading
+from macbench.core.records import Reading
 from macbench.telemetry import darwin
 
 # Listing a tree walks every process, and a Mac's memory totals take two programs, so both are done less often.
@@ -40,7 +40,7 @@ def other_runs() -> int:
     found = 0
     for process in psutil.process_iter():
         with contextlib.suppress(*_UNREADABLE):
-            if "python" in process.name().lower() and "macbench.runner.worker" in process.cmdline():
+            if "python" in process.name().lower() and "macbench.runner.worker.main" in process.cmdline():
                 found += process.ppid() != os.getpid()
     return found
 

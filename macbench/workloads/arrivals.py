@@ -3,7 +3,7 @@
 from random import Random
 from typing import Protocol
 
-from macbench.spec import Point
+from macbench.core.plan import Point
 
 
 class Arrivals(Protocol):

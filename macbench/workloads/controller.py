@@ -4,9 +4,9 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from macbench.errors import RunError
-from macbench.records import Done, Phase
-from macbench.requests import Backend, Chunk, Request
+from macbench.base.errors import RunError
+from macbench.core.backend import Backend, Chunk, Request
+from macbench.core.records import Done, Phase
 from macbench.workloads.arrivals import Arrivals
 from macbench.workloads.journal import Journal
 

@@ -7,15 +7,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from random import Random
 
-from macbench import units
-from macbench.errors import InputError
-from macbench.models import hub
-from macbench.spec import Finding, Point
-from macbench.workloads import chats, rows, tasks
-from macbench.workloads.items import Item, Skip
-from macbench.workloads.quizzes import QUIZZES
-from macbench.workloads.ruler import SUBTASKS
-from macbench.yamlfile import suggestion
+from macbench.base import units
+from macbench.base.errors import InputError
+from macbench.core.plan import Finding, Point
+from macbench.models.stores import hub
+from macbench.settings.yamlfile import suggestion
+from macbench.workloads.sources import chats, rows
+from macbench.workloads.sources.items import Item, Skip
+from macbench.workloads.tasks import layouts
+from macbench.workloads.tasks.quizzes import QUIZZES
+from macbench.workloads.tasks.ruler import SUBTASKS
 
 TASKS = {
     "mmlu": "Multiple choice",
@@ -67,7 +68,7 @@ def _path(name: str) -> tuple[Path, str]:
 
 def sample(name: str, task: str | None, size: int, seed: int) -> Sample:
     path, shown = _path(name)
-    layout = tasks.LAYOUTS.get(task, tasks.custom) if task else chats.prompt
+    layout = layouts.LAYOUTS.get(task, layouts.custom) if task else chats.prompt
     random, usable, skipped = Random(seed), 0, Counter[str]()
     kept: list[Item] = []
     for row in rows.read(path):

@@ -8,9 +8,9 @@ from typing import cast
 
 import msgspec
 
+from macbench.core.backend import Chunk, Request
+from macbench.core.records import Chunks, Done, Phase, Record, Reply, Sent
 from macbench.models.tokenizer import Tokenizer
-from macbench.records import Chunks, Done, Phase, Record, Reply, Sent
-from macbench.requests import Chunk, Request
 
 _FLUSH_EVERY_NS = 500_000_000
 

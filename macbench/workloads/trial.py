@@ -5,16 +5,16 @@ from dataclasses import dataclass, field
 from functools import partial
 from itertools import chain, count, cycle, islice
 
-from macbench import units
-from macbench.errors import InputError
-from macbench.requests import Request
-from macbench.spec import Finding, Point
-from macbench.workloads import ruler, scoring
-from macbench.workloads.items import Item
+from macbench.base import units
+from macbench.base.errors import InputError
+from macbench.core.backend import Request
+from macbench.core.plan import Finding, Point
 from macbench.workloads.journal import prompt_sha256
-from macbench.workloads.meter import user
-from macbench.workloads.prompts import Prompts
-from macbench.workloads.quizzes import QUIZZES
+from macbench.workloads.sources.items import Item
+from macbench.workloads.sources.prompts import Prompts
+from macbench.workloads.sources.sizer import user
+from macbench.workloads.tasks import ruler, scoring
+from macbench.workloads.tasks.quizzes import QUIZZES
 
 # A timed trial starts with this much in hand, and builds any more as it goes.
 _REQUESTS_AHEAD = 512

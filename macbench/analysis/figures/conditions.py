@@ -1,0 +1,133 @@
+"""The state of the machine during the trials: memory, heat, supply and whatever else was going on."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from macbench.analysis.figures.trials import Measured
+from macbench.base import units
+from macbench.core.plan import Finding
+from macbench.core.records import Conditions, EnginePeak, Machine, Power, heat_rank
+from macbench.core.summary import Memory, Thermal
+
+_BUSY_CORES = 0.75
+_SWAP_BYTES = 64 * 2**20
+
+
+def _growth(trials: list[Measured], name: str) -> list[int]:
+    pairs = [(getattr(m.readings[0], name), getattr(m.readings[-1], name)) for m in trials if len(m.readings) > 1]
+    return [last - first for first, last in pairs if first is not None and last is not None]
+
+
+def memory(trials: list[Measured]) -> Memory:
+    readings = [reading for measured in trials for reading in measured.readings if reading.rss_bytes]
+    if not readings:
+        return Memory()
+    tokens = sum(measured.output_tokens for measured in trials)
+    growths = [
+        reading.system_used_bytes - conditions.baseline_used_bytes
+        for measured in trials
+        if (conditions := measured.trial.last(Conditions)) and conditions.baseline_used_bytes
+        for reading in measured.readings
+        if reading.system_used_bytes
+    ]
+    pageins, swapped = _growth(trials, "pageins"), _growth(trials, "swapped_bytes")
+    return Memory(
+        peak_rss_bytes=max(reading.rss_bytes or 0 for reading in readings),
+        peak_footprint_bytes=max(reading.footprint_bytes or 0 for reading in readings) or None,
+        engine_peak_bytes=max((peak.peak_bytes for m in trials for peak in m.trial.all(EnginePeak)), default=None),
+        system_growth_bytes=max(growths, default=None),
+        swap_growth_bytes=max(_growth(trials, "swap_used_bytes"), default=None),
+        pageins_per_token=max(sum(pageins), 0) / tokens if pageins and tokens else None,
+        swapped_bytes_per_token=max(sum(swapped), 0) / tokens if swapped and tokens else None,
+    )
+
+
+def thermal(trials: list[Measured]) -> Thermal | None:
+    levels = [level for measured in trials for _, level in measured.thermal]
+    degrees = [
+        s.temperature_c
+        for m in trials
+        for s in m.trial.all(Power)
+        if s.temperature_c and 0 <= m.at(s.t_ns) <= m.seconds + 0.3
+    ]
+    if not levels:
+        return Thermal(None, None, None, max(degrees)) if degrees else None
+    return Thermal(levels[0], levels[-1], max(levels, key=heat_rank), max(degrees, default=None))
+
+
+def point_findings(trials: list[Measured], local: bool) -> Iterator[Finding]:
+    if (asleep_ns := max(_growth(trials, "asleep_ns"), default=0)) > 1e9:
+        yield Finding(
+            "slept",
+            f"The machine slept for {asleep_ns / 1e9:.0f} s during a trial. Keep the lid open and run again.",
+            "invalid",
+        )
+    if not local:
+        return
+    seconds = sum(_growth(trials, "t_ns")) / 1e9
+    if seconds >= 2 and (cores := sum(_growth(trials, "other_cpu_s")) / seconds) > _BUSY_CORES:
+        yield Finding(
+            "machine_busy",
+            f"Other programs kept {cores:.1f} cores busy, which costs speed and adds energy. Close them.",
+        )
+    used = memory(trials)
+    swapped = sum(_growth(trials, "swapped_bytes"))
+    # A warm engine reads nothing from disk. A hundred pages for every token means that the weights
+    # do not stay in memory.
+    if (used.pageins_per_token or 0) > 100 or (swapped > _SWAP_BYTES and (used.swapped_bytes_per_token or 0) > 2**20):
+        yield Finding(
+            "thrashing",
+            "The model was being paged in from disk as it ran, so this is the disk's speed. Choose a smaller build.",
+        )
+    elif swapped > _SWAP_BYTES:
+        yield Finding("swapping", f"The machine swapped {units.size(swapped)} during the trials. Close other programs.")
+    for measured in trials:
+        if len({(state.supply, state.power_mode) for state in measured.trial.all(Conditions)}) > 1:
+            yield Finding(
+                "power_changed", "The power supply or power mode changed during a trial. Run it again.", "invalid"
+            )
+
+
+def describe(trials: list[Measured]) -> dict[str, Any]:
+    states = [state for measured in trials for state in measured.trial.all(Conditions)]
+    heat = thermal(trials)
+
+    def seen(name: str) -> str | None:
+        return ", then ".join(dict.fromkeys(str(value) for state in states if (value := getattr(state, name)))) or None
+
+    described = {name: seen(name) for name in ("power_source", "supply", "power_mode", "adapter_w")}
+    return described | {"thermal_start": heat and heat.start, "thermal_end": heat and heat.end}
+
+
+def run_findings(machine: Machine, trials: list[Measured]) -> Iterator[Finding]:
+    states = [state for measured in trials for state in measured.trial.all(Conditions)]
+    if machine.stand_in:
+        yield Finding(
+            "stand_in", "The machine's identity and sensors came from stand-ins (MACBENCH_SYSROOT), not from a Mac."
+        )
+    if custom := next((s.power_source for s in states if s.power_source and s.power_source.startswith("custom")), None):
+        yield Finding("custom_power", f"The power source is {custom}: energy is as good as that program.", "note")
+    if machine.rosetta:
+        yield Finding(
+            "rosetta",
+            "Python is running under Rosetta, so engines cannot use the GPU properly. Install an arm64 Python.",
+        )
+    if machine.virtual and machine.os.startswith("macOS"):
+        yield Finding(
+            "virtual_machine", "This is a virtual machine, so its figures say little about the Mac beneath it."
+        )
+    if any(state.supply == "battery" for state in states):
+        yield Finding("on_battery", "The Mac ran on its battery, which can slow it down. Plug it in.")
+    if any(state.power_mode == "low" for state in states):
+        yield Finding(
+            "low_power_mode", "Low Power Mode was on, which can halve the speed. Turn it off in System Settings."
+        )
+    if len({(state.supply, state.power_mode) for state in states}) > 1:
+        yield Finding(
+            "power_changed", "The power supply or power mode changed during the run, so its trials are not alike."
+        )
+    if any(state.other_runs for state in states):
+        yield Finding(
+            "another_run",
+            "Another macbench was measuring at the same time, and each disturbed the other. Run one at a time.",
+        )

@@ -1,0 +1,154 @@
+"""One trial's figures."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from macbench.analysis.figures import windows
+from macbench.analysis.figures.exchanges import Exchange, exchanges
+from macbench.analysis.figures.spans import Spans
+from macbench.analysis.figures.windows import Windows
+from macbench.core.records import Conditions, Mark, Power, Prepared, Reading, Sizing
+from macbench.core.store import Trial
+
+
+@dataclass
+class Measured:
+    trial: Trial
+
+    @cached_property
+    def everything(self) -> list[Exchange]:
+        return exchanges(self.trial)
+
+    @cached_property
+    def requests(self) -> list[Exchange]:
+        return [exchange for exchange in self.everything if exchange.sent.phase == "measure"]
+
+    @cached_property
+    def completed(self) -> list[Exchange]:
+        return [exchange for exchange in self.requests if exchange.completed]
+
+    @cached_property
+    def failed(self) -> list[Exchange]:
+        """With those that a failed engine took down; not those that the user interrupted."""
+        crashed = self.trial.ended.status == "failed"
+        return [exchange for exchange in self.requests if (exchange.done.error if exchange.done else crashed)]
+
+    @cached_property
+    def sizing(self) -> Sizing:
+        prepared = self.trial.last(Prepared)
+        return prepared.sizing if prepared else Sizing()
+
+    @cached_property
+    def start_ns(self) -> int:
+        return min((exchange.sent.due_ns for exchange in self.requests), default=0)
+
+    @cached_property
+    def seconds(self) -> float:
+        """The measured window: from the first request's due time to the end of the last."""
+        return self.at(max((exchange.end_ns for exchange in self.requests if exchange.done), default=self.start_ns))
+
+    def at(self, t_ns: int) -> float:
+        return (t_ns - self.start_ns) / 1e9
+
+    def mark(self, name: str) -> float | None:
+        return next((self.at(mark.t_ns) for mark in self.trial.all(Mark) if mark.name == name), None)
+
+    @cached_property
+    def prefill(self) -> Spans:
+        return Spans((self.at(exchange.sent.sent_ns), self.at(exchange.first_ns)) for exchange in self.requests)
+
+    @cached_property
+    def decode(self) -> Spans:
+        return Spans((self.at(e.first_ns), self.at(int(e.t_ns[-1]))) for e in self.requests if len(e.t_ns))
+
+    @cached_property
+    def busy(self) -> Spans:
+        return Spans((self.at(exchange.sent.sent_ns), self.at(exchange.end_ns)) for exchange in self.requests)
+
+    @cached_property
+    def output_tokens(self) -> int:
+        return sum(exchange.output_tokens for exchange in self.completed)
+
+    @cached_property
+    def countable(self) -> bool:
+        """Whether the window's tokens are all accounted for, so that rates over the window are true."""
+        cut_off = any(not e.done and self.at(e.sent.sent_ns) < self.seconds - 1e-3 for e in self.requests)
+        return self.seconds > 0 and not cut_off and all(exchange.flaw != "uncountable" for exchange in self.completed)
+
+    def uncached_tokens(self, exchange: Exchange) -> int | None:
+        """A server that does not report its cache is assumed to hold the template's opening, and no more."""
+        if exchange.cached_tokens is None and exchange.sent.planned_cached:
+            return None
+        cached = self.sizing.head_tokens if exchange.cached_tokens is None else exchange.cached_tokens
+        return max(exchange.prompt_tokens - cached, 1)
+
+    @cached_property
+    def local(self) -> bool:
+        return all(conditions.local for conditions in self.trial.all(Conditions))
+
+    @cached_property
+    def power_source(self) -> str | None:
+        return next((conditions.power_source for conditions in self.trial.all(Conditions)), None)
+
+    @cached_property
+    def sources(self) -> dict[str, Windows]:
+        """Every source's samples, the one that gives the energy first."""
+        samples = self.trial.all(Power)
+        names = dict.fromkeys(filter(None, [self.power_source, *(sample.source for sample in samples)]))
+        return {
+            name: windows.place([sample for sample in samples if sample.source == name], self.start_ns)
+            for name in names
+        }
+
+    @cached_property
+    def power(self) -> Windows:
+        return windows.trusted(self.sources[self.power_source] if self.power_source else windows.place([], 0))
+
+    def gauge(self, name: str, start: float, end: float, busy: bool = False) -> float | None:
+        means = (source.mean(name, start, end, busy) for source in self.sources.values())
+        return next((mean for mean in means if mean is not None), None)
+
+    @cached_property
+    def readings(self) -> list[Reading]:
+        """From the last one before the window to the first one after it."""
+        readings = self.trial.all(Reading)
+        first = max((i for i, reading in enumerate(readings) if reading.t_ns <= self.start_ns), default=0)
+        last = next((i for i, reading in enumerate(readings) if self.at(reading.t_ns) >= self.seconds), len(readings))
+        return readings[first : last + 1] if self.requests else []
+
+    @cached_property
+    def thermal(self) -> list[tuple[float, str]]:
+        """Thermal pressure over the window, from the power source if it reports that, else from the system."""
+        sampled = [(self.at(sample.t_ns), sample.thermal) for sample in self.trial.all(Power) if sample.thermal]
+        sampled = [entry for entry in sampled if -0.3 <= entry[0] <= self.seconds + 0.3]
+        return sampled or [(self.at(reading.t_ns), reading.thermal) for reading in self.readings if reading.thermal]
+
+    @cached_property
+    def rates(self) -> dict[str, float | None]:
+        completed = self.completed
+        timed = [exchange for exchange in completed if exchange.tpot_ms]
+        first = [
+            exchange for exchange in completed if exchange.ttft_ms and exchange.flaw not in ("hidden", "unstreamed")
+        ]
+        uncached = [self.uncached_tokens(exchange) for exchange in first]
+        single = self.trial.record.point.concurrency == 1 and None not in uncached
+        ttfts = [exchange.ttft_ms for exchange in completed if exchange.ttft_ms]
+        memory = [reading.memory_bytes for reading in self.readings]
+        return {
+            "prefill_tps": _per(sum(filter(None, uncached)) * 1e3, sum(e.ttft_ms or 0 for e in first))
+            if single
+            else None,
+            "decode_tps": _per(sum(e.decode_tokens for e in timed) * 1e3, sum(e.decode_ms for e in timed)),
+            "output_tps": _per(self.output_tokens, self.seconds) if self.countable else None,
+            "request_rate": _per(len(completed), self.seconds) if self.countable else None,
+            "ttft_ms": _per(sum(ttfts), len(ttfts)),
+            "memory_bytes": max(memory, default=0) or None,
+        }
+
+
+def first_prepared(trials: list[Measured]) -> Prepared | None:
+    return next(filter(None, (measured.trial.last(Prepared) for measured in trials)), None)
+
+
+def _per(amount: float, whole: float) -> float | None:
+    return amount / whole if amount > 0 and whole > 0 else None

@@ -1,0 +1,1 @@
+"""What a run's figures say in answer to a question."""

@@ -1,0 +1,1 @@
+"""Servers, measured over the timed socket."""

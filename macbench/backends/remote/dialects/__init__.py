@@ -1,0 +1,1 @@
+"""Wire protocols: how a request is written and a reply is read."""

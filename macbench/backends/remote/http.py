@@ -1,0 +1,256 @@
+"""Any OpenAI-compatible server."""
+
+import asyncio
+import contextlib
+import os
+import time
+from collections import deque
+from time import monotonic_ns
+from typing import Any
+
+import msgspec
+import uvloop
+
+from macbench.backends.remote.dialects.openai import ReplyReader
+from macbench.backends.remote.wire import Connection, Origin
+from macbench.core.backend import Chunk, Request
+from macbench.core.records import BackendInfo, Done
+
+# Servers close idle connections after a few seconds, and a request that meets the closing would count as failed.
+_MAX_IDLE_NS = 2_000_000_000
+# Timers are only good to a millisecond, so the last stretch before a deadline is polled.
+_SPIN_NS = 1_500_000
+_CONNECT_TIMEOUT_S = 30
+
+
+class _Exchange:
+    """One request in flight."""
+
+    def __init__(self, backend: "Http", request: Request) -> None:
+        self.backend, self.request = backend, request
+        self.reader = ReplyReader(request.id, backend.events)
+        self.on_body = self.reader.feed
+        self.connection: Connection | None = None
+        self.opening: asyncio.Task[None] | None = None
+        self.connect_ns: int | None = None
+        self.spare_opened = False
+        # Room for a server that splits tokens into characters; far short of one that never stops.
+        self.most_chunks = request.max_tokens * 2 + 16
+        self.most_characters = request.max_tokens * 64 + 4096
+
+    def on_read(self, connection: Connection, now: int) -> None:
+        reader = self.reader
+        if not connection.keep_alive and connection.status and not self.spare_opened:
+            self.spare_opened = True
+            self.backend.open_spare()
+        overran = reader.chunks > self.most_chunks or reader.characters > self.most_characters
+        if connection.complete or connection.broken or reader.over or overran:
+            cut = overran and not connection.complete and not reader.over
+            done = (
+                Done(self.request.id, now, "cut")
+                if cut
+                else reader.finish(now, connection.status or 200, connection.broken)
+            )
+            self.backend.end(self, done)
+
+
+class Http:
+    def __init__(self, url: str, headers: dict[str, str], info: BackendInfo, body: dict[str, Any], chat: bool) -> None:
+        """`body` holds the fields of every request. A value of "$max_tokens" or "$exact" is filled in for each."""
+        self._origin, self._info, self._body, self.chat = Origin(url, headers), info, body, chat
+        self._path = "chat/completions" if chat else "completions"
+        self._loop = uvloop.new_event_loop()
+        self._idle: deque[Connection] = deque()
+        self._exchanges: dict[int, _Exchange] = {}
+        self._spares: set[asyncio.Task[None]] = set()
+        self._reuse, self._slots, self._polling = True, 1, False
+        self.events: list[Chunk | Done] = []
+
+    def prepare(self, slots: int, tokens_per_slot: int) -> None:
+        self._slots = slots
+
+    def describe(self) -> BackendInfo:
+        fields = {key: value for key, value in self._body.items() if key != "model" and value is not None}
+        return msgspec.structs.replace(self._info, settings=self._info.settings | {"request": fields})
+
+    def expect(self, requests: int) -> None:
+        """Connect ahead, one at a time: connecting is not the model's work, and a burst overflows a short backlog."""
+
+        async def top_up() -> None:
+            await asyncio.sleep(0)  # to notice connections that have been closed
+            self._drop_stale()
+            while len(self._idle) < requests and await self._open_idle():
+                time.sleep(0.001 if requests <= 128 else 0)
+            for connection in self._idle:
+                connection.detach()
+
+        self._loop.run_until_complete(top_up())
+
+    def watch_connection(self) -> None:
+        """After a probe, wait to see whether the server hangs up. llama-server does, though it promises keep-alive."""
+        self._loop.run_until_complete(asyncio.sleep(0.05))
+        self._drop_stale()
+
+    async def _open_idle(self) -> bool:
+        with contextlib.suppress(OSError):  # the request that needs the connection will report this
+            self._idle.append(await asyncio.wait_for(self._origin.connect(), _CONNECT_TIMEOUT_S))
+            return True
+        return False
+
+    def open_spare(self) -> None:
+        """A server that closes each connection gets the next one opened while it is still answering."""
+
+        async def open_one() -> None:
+            await self._open_idle()
+            self._spares.discard(task)
+
+        if self._slots > 4 and len(self._idle) + len(self._spares) < self._slots:
+            self._spares.add(task := self._loop.create_task(open_one()))
+
+    def _drop_stale(self) -> None:
+        now = monotonic_ns()
+        for connection in list(self._idle):
+            if not self._usable(connection, now):
+                self._idle.remove(connection)
+
+    def _usable(self, connection: Connection, now: int) -> bool:
+        # Once the server has hung up after a reply, no connection is used twice.
+        self._reuse &= not connection.dropped_after_reply
+        used = bool(connection.status)
+        if connection.closed or (used and (not self._reuse or now - connection.idle_since_ns > _MAX_IDLE_NS)):
+            connection.abort()
+            return False
+        return True
+
+    def _encode(self, request: Request, **changes: Any) -> bytes:
+        fills = {"$max_tokens": request.max_tokens, "$exact": request.exact or None}
+        fills["$min_tokens"] = request.max_tokens if request.exact else None
+        body = {key: fills.get(value, value) if type(value) is str else value for key, value in self._body.items()}
+        if not request.exact:
+            body.pop("logit_bias", None)
+        if self.chat:
+            body["messages"] = request.messages
+        else:
+            body["prompt"] = "\n\n".join(message["content"] for message in request.messages)
+        return msgspec.json.encode({key: value for key, value in (body | changes).items() if value is not None})
+
+    def submit(self, request: Request) -> None:
+        exchange = self._exchanges[request.id] = _Exchange(self, request)
+        message, now = self._origin.message(self._path, self._encode(request)), monotonic_ns()
+        while self._idle:
+            if self._usable(connection := self._idle.popleft(), now):
+                exchange.connection = connection
+                return connection.send(message, exchange)
+        exchange.opening = self._loop.create_task(self._connect(exchange, message))
+
+    async def _connect(self, exchange: _Exchange, message: bytes) -> None:
+        began = monotonic_ns()
+        try:
+            exchange.connection = await self._origin.connect()
+        except OSError as error:
+            return self.end(
+                exchange, Done(exchange.request.id, monotonic_ns(), error=f"cannot connect: {reason(error)}")
+            )
+        exchange.connect_ns = monotonic_ns() - began
+        exchange.connection.send(message, exchange)
+
+    def end(self, exchange: _Exchange, done: Done) -> None:
+        del self._exchanges[exchange.request.id]
+        if connection := exchange.connection:
+            self._reuse &= bool(connection.status) or not connection.closed
+            if connection.complete and connection.keep_alive and not connection.closed:
+                connection.detach()
+                self._idle.append(connection)
+            elif (
+                done.finish
+                and done.finish != "cut"
+                and not done.error
+                and connection.keep_alive
+                and not connection.closed
+            ):
+                connection.hand_over(_Drain(self._idle))
+            else:
+                connection.abort()
+        if exchange.reader.fingerprint:
+            self._info.versions.setdefault("fingerprint", exchange.reader.fingerprint[:120])
+        done.connect_ns = exchange.connect_ns
+        exchange.request.reasoning_characters = exchange.reader.reasoning_characters
+        self.events.append(done)
+        self._wake()
+
+    def _wake(self) -> None:
+        # Only once: uvloop would keep a second request to stop for the next time it runs.
+        if self._polling:
+            self._polling = False
+            self._loop.stop()
+
+    def poll(self, until_ns: int) -> list[Chunk | Done]:
+        wait_ns = until_ns - monotonic_ns() - _SPIN_NS
+        timer = self._loop.call_later(max(wait_ns, 0) / 1e9, self._wake)
+        self._polling = True
+        self._loop.run_forever()
+        timer.cancel()
+        events = self.events.copy()
+        self.events.clear()
+        return events
+
+    def count_prompt(self, request: Request, timeout_s: float) -> int | None:
+        """The server's count from a reply that is not streamed, for servers whose streams carry none."""
+        body, reader = self._encode(request, stream=False, stream_options=None), ReplyReader(0, [])
+        with contextlib.suppress(OSError):
+            status, _, reply = self._loop.run_until_complete(self._origin.call(self._path, body, timeout_s))
+            reader.feed(reply, 0)
+            return reader.finish(0, status).prompt_tokens
+        return None
+
+    def adapt(self, probe: Done, overran: bool) -> bool:
+        """Learn from a probe which fields this server takes. True if the body changed."""
+        before, error = dict(self._body), probe.error or ""
+        refused = error.startswith(("HTTP 400", "HTTP 422"))
+        if overran or (refused and "max_completion_tokens" in error):
+            self._body.setdefault("max_completion_tokens", "$max_tokens")
+        if refused:
+            optional = ["ignore_eos", "min_tokens", "logit_bias", "stream_options"]
+            named = [key for key in optional if key in error] or optional[:3]
+            for key in [*named, *(["max_tokens"] if "max_completion_tokens" in error else [])]:
+                self._body.pop(key, None)
+        return self._body != before
+
+    def cancel(self, request_id: int) -> None:
+        if exchange := self._exchanges.pop(request_id, None):
+            if exchange.connection:
+                exchange.connection.abort()
+            elif exchange.opening:
+                exchange.opening.cancel()
+
+    def close(self) -> None:
+        for request_id in list(self._exchanges):
+            self.cancel(request_id)
+        for task in self._spares:
+            task.cancel()
+        for connection in self._idle:
+            connection.abort()
+        self._loop.run_until_complete(asyncio.sleep(0.001))
+        self._loop.close()
+
+
+class _Drain:
+    """Waits out the last bytes after `[DONE]`, then frees the connection for another request."""
+
+    def __init__(self, idle: deque[Connection]) -> None:
+        self._idle = idle
+
+    def on_body(self, data: bytes, now: int) -> None:
+        pass
+
+    def on_read(self, connection: Connection, now: int) -> None:
+        if connection.complete and not connection.closed:
+            connection.detach()
+            self._idle.append(connection)
+
+
+def reason(error: OSError) -> str:
+    if isinstance(error, TimeoutError):
+        return "no answer in time"
+    plain = type(error).__module__ == "builtins" and error.errno and error.errno > 0
+    return (os.strerror(error.errno or 0).lower() if plain else str(error))[:200]

@@ -1,0 +1,1 @@
+"""Server profiles, and starting and recognising servers by them."""

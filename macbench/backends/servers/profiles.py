@@ -1,0 +1,79 @@
+"""Server profiles: how to start a server, how to recognise it and what to send it."""
+
+from pathlib import Path
+from typing import Any, Literal
+
+import msgspec
+from msgspec import Struct
+
+from macbench.base import paths
+from macbench.base.errors import InputError
+from macbench.core.plan import IN_PROCESS
+from macbench.settings import yamlfile
+
+
+class Sign(Struct, forbid_unknown_fields=True, kw_only=True):
+    """A reply that gives the server away: `pattern` is searched in its headers and body."""
+
+    path: str
+    pattern: str
+
+
+class Launch(Struct, forbid_unknown_fields=True, kw_only=True):
+    command: list[str | int]
+    ready: str = "/v1/models"
+    env: dict[str, str | int] = {}
+    files: dict[str, str] = {}  # written to the scratch folder first
+    setup: list[list[str]] = []  # commands to run once it is ready
+    when: dict[str, list[str | int]] = {}  # more arguments, each group only if that placeholder has a value
+
+
+class Profile(Struct, forbid_unknown_fields=True, kw_only=True):
+    description: str
+    tested: bool = False
+    install: str = ""
+    weights: Literal["gguf", "safetensors", "own"] = "own"
+    launch: Launch | None = None
+    url: str | None = None  # of a server that the user starts
+    model: str | None = None  # the name that a launched server answers to
+    default_model: str | None = None  # the name to ask a running server for when the user gives none
+    sign: Sign | None = None
+    read: dict[str, str] = {}  # name: "/path json.key"
+    body: dict[str, Any] = {}
+    ban_end_tokens: bool = False
+    notes: str = ""
+
+
+def names() -> list[str]:
+    return [*IN_PROCESS, *paths.yaml_files("backends")]
+
+
+def short(backend: str) -> str:
+    """A profile that was given by its path goes by the name of its file."""
+    return Path(backend).stem if backend.endswith("ml") else backend
+
+
+def load(name: str) -> Profile:
+    files, path = paths.yaml_files("backends"), Path(name).expanduser()
+    if name not in files and path.suffix not in (".yaml", ".yml"):
+        raise InputError(f"There is no backend {name}. {yamlfile.suggestion(name, names())}")
+    section = yamlfile.read(path := files.get(name, path))
+    for key in section.keys() - set(Profile.__struct_fields__):
+        raise InputError(
+            f"{section.places[key]}: unknown key {key}. {yamlfile.suggestion(key, Profile.__struct_fields__)}"
+        )
+    try:
+        profile = msgspec.convert(section, Profile)
+    except msgspec.ValidationError as error:
+        raise InputError(f"{path}: {error}. The page on servers describes each key.") from None
+    if not profile.launch and not profile.url:
+        raise InputError(f"{path} needs `launch` or `url`.")
+    return profile
+
+
+def file_format(backend: str) -> str | None:
+    """The kind of weights that macbench must supply, if any."""
+    if backend in IN_PROCESS:
+        return "safetensors" if backend == "mlx" else "gguf"
+    weights = load(backend).weights
+    return None if weights == "own" else weights

@@ -1,0 +1,30 @@
+"""Where macbench keeps and finds things."""
+
+import hashlib
+import os
+from pathlib import Path
+from typing import Literal
+
+_PACKAGE = Path(__file__).parent.parent
+
+
+def source_digest() -> str:
+    """Tells one state of macbench's code from another, which a version number does only if someone raises it."""
+    return hashlib.sha256(b"".join(map(Path.read_bytes, sorted(_PACKAGE.rglob("*.py"))))).hexdigest()[:12]
+
+
+def cache_dir() -> Path:
+    default = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "macbench"
+    return Path(os.environ.get("MACBENCH_CACHE") or default).expanduser()
+
+
+def results_dir(given: str | Path | None = None) -> Path:
+    return Path(given or os.environ.get("MACBENCH_RESULTS") or "results").expanduser()
+
+
+def yaml_files(kind: Literal["backends", "workloads"]) -> dict[str, Path]:
+    """Server profiles or presets by name. The user's own take precedence over the shipped ones."""
+    in_wheel = _PACKAGE / "data" / kind
+    shipped = in_wheel if in_wheel.is_dir() else _PACKAGE.parent / kind
+    own = Path(os.environ.get("XDG_CONFIG_HOME") or "~/.config").expanduser() / "macbench" / kind
+    return {path.stem: path for folder in (shipped, own) for path in sorted(folder.glob("*.y*ml"))}

@@ -1,0 +1,1 @@
+"""The vocabulary that every layer shares: plans, records, findings and the summary."""

@@ -1,0 +1,68 @@
+"""The contract between the controller and a backend."""
+
+import time
+from collections.abc import Callable
+from typing import Protocol
+
+from msgspec import Struct
+
+from macbench.core.records import BackendInfo, Done
+
+Message = dict[str, str]
+
+
+class Request(Struct, kw_only=True):
+    messages: list[Message]
+    prompt_tokens: int
+    max_tokens: int
+    id: int = 0
+    token_ids: list[int] | None = None  # for in-process engines
+    exact: bool = True  # carry on past the end token
+    reuse: bool = False  # may start from a cached prefix
+    planned_cached: int = 0
+    turn: int | None = None
+    sha256: str = ""
+    subtask: str | None = None
+    reasoning_characters: int = 0  # set by a backend that streams reasoning ahead of the answer
+    score: Callable[[str], dict[str, float]] | None = None
+
+
+class Chunk(Struct, gc=False):
+    """Output as it arrived: a token id from an engine, or text from a server."""
+
+    id: int
+    t_ns: int
+    piece: int | str
+
+
+class Backend(Protocol):
+    def prepare(self, slots: int, tokens_per_slot: int) -> None:
+        """Get ready for a trial, off the clock, and forget the last one."""
+
+    def describe(self) -> BackendInfo:
+        """Versions, and the settings in effect."""
+
+    def expect(self, requests: int) -> None:
+        """This many requests are about to be submitted together."""
+
+    def submit(self, request: Request) -> None:
+        """Never blocks."""
+
+    def poll(self, until_ns: int) -> list[Chunk | Done]:
+        """Take one engine step, or wait until a request ends or the time is up."""
+
+    def cancel(self, request_id: int) -> None:
+        """Stop work on a request. No further event of it follows."""
+
+    def close(self) -> None: ...
+
+
+def wait_until(until_ns: int) -> list[Chunk | Done]:
+    """What `poll` does when an engine has no work."""
+    time.sleep(max(until_ns - time.monotonic_ns(), 0) / 1e9)
+    return []
+
+
+def shared_length(first: list[int], second: list[int]) -> int:
+    pairs = enumerate(zip(first, second, strict=False))
+    return next((index for index, (a, b) in pairs if a != b), min(len(first), len(second)))

@@ -1,0 +1,26 @@
+"""What a run tells whoever is watching. This watcher is silent; the terminal's overrides it."""
+
+from collections.abc import Sequence
+
+from macbench.core.plan import Finding, Point
+from macbench.core.records import Record
+
+
+class Progress:
+    def say(self, text: str) -> None:
+        """A line worth keeping."""
+
+    def warn(self, finding: Finding) -> None:
+        """Something the user should know before the run goes on."""
+
+    def trial(self, title: str, point: Point, number: int, total: int) -> None:
+        """A trial begins."""
+
+    def doing(self, text: str) -> None:
+        """What the trial is busy with."""
+
+    def records(self, records: Sequence[Record]) -> None:
+        """Events, as they reach the disk."""
+
+    def tick(self, gauges: dict[str, float], thermal: str | None) -> None:
+        """Called about once a second."""

@@ -1,0 +1,258 @@
+"""What is written to a run folder: observations with timestamps, never rates.
+
+Times are nanoseconds on the system's monotonic clock, which all processes share.
+"""
+
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from macbench.core.plan import Finding, Plan, Point
+
+FORMAT = 1
+RAILS = ("cpu", "gpu", "ane")
+THERMAL_LEVELS = ("Nominal", "Moderate", "Heavy", "Trapping", "Sleeping")
+Phase = Literal["probe", "warmup", "prime", "measure", "recovery"]
+Status = Literal["done", "failed", "skipped", "interrupted"]
+
+
+def heat_rank(level: str) -> int:
+    """A word that Apple adds later is taken to be the worst."""
+    return THERMAL_LEVELS.index(level) if level in THERMAL_LEVELS else len(THERMAL_LEVELS)
+
+
+class Machine(Struct, kw_only=True):
+    chip: str
+    os: str
+    memory_bytes: int
+    cpu_cores: dict[str, int]
+    model: str | None = None
+    os_build: str | None = None
+    gpu_cores: int | None = None
+    bandwidth_gb_s: float | None = None
+    wired_limit_mb: int | None = None
+    metal: bool = False
+    rosetta: bool = False
+    virtual: bool = False
+    stand_in: bool = False
+
+
+class Weights(Struct, kw_only=True):
+    """A model build, measured from its files."""
+
+    name: str
+    format: Literal["safetensors", "gguf"]
+    path: str
+    architecture: str
+    sha256: str
+    size_bytes: int
+    parameters: int
+    active_parameters: int
+    active_bytes: int  # read for each token of a single stream
+    bits_per_weight: float
+    quantized: bool
+    context_tokens: int | None
+    kv_bytes_per_token: int | None
+    experts: int | None = None
+    repo: str | None = None
+    revision: str | None = None
+
+
+class RunRecord(Struct, kw_only=True):
+    """run.json"""
+
+    format: int
+    created_utc: str
+    plan: Plan
+    machine: Machine
+    versions: dict[str, str]
+
+
+class TrialRecord(Struct, kw_only=True):
+    """trial.json. Trials of one visit share a worker process, a loaded model and an idle baseline."""
+
+    target: int
+    point: Point
+    round: int
+    visit: int
+    weights: Weights | None = None
+
+
+class BackendInfo(Struct, kw_only=True):
+    engine: str
+    model: str
+    device: Literal["metal", "cpu", "unknown"]
+    versions: dict[str, str] = {}
+    settings: dict[str, Any] = {}
+    context_tokens: int | None = None
+    weight_bytes: int | None = None
+    notes: str = ""  # what its profile says about its settings
+
+
+class Sizing(Struct, kw_only=True):
+    """How a backend counts a prompt."""
+
+    overhead_tokens: int = 0  # what the template adds
+    head_tokens: int = 0  # the part of that which precedes the text, and so may be cached
+    tokens_per_word: float | None = None  # stands in for a tokenizer
+    token_ids: bool = False  # the backend takes and returns ids, so every count is exact
+
+
+class Record(Struct, tag_field="type", tag=str.lower, omit_defaults=True):
+    """A line of events.jsonl or telemetry.jsonl."""
+
+
+class Loaded(Record):
+    load_s: float | None
+
+
+class Prepared(Record):
+    info: BackendInfo
+    sizing: Sizing
+
+
+class Sent(Record):
+    id: int
+    phase: Phase
+    due_ns: int
+    sent_ns: int
+    prompt_tokens: int  # as macbench counted or estimated them
+    max_tokens: int
+    sha256: str
+    planned_cached: int = 0
+    turn: int | None = None
+
+
+class Chunks(Record):
+    """Arrivals of output. A size is 1 for a token id, and the length of a piece of text."""
+
+    id: int
+    t_ns: list[int]
+    sizes: list[int]
+
+
+class Done(Record):
+    """The end of a request, with the counts that the backend gave."""
+
+    id: int
+    t_ns: int
+    finish: str | None = None
+    error: str | None = None
+    prompt_tokens: int | None = None
+    output_tokens: int | None = None
+    cached_tokens: int | None = None
+    hidden_tokens: int | None = None  # reasoning that was counted but not streamed
+    visible_ns: int | None = None  # the first text after any reasoning
+    connect_ns: int | None = None
+    drafted_tokens: int | None = None
+    accepted_tokens: int | None = None
+    server_decode_ms: float | None = None
+
+
+class Reply(Record):
+    """What was learnt from an answer's text once the clock had stopped."""
+
+    id: int
+    sha256: str
+    least_tokens: int
+    most_tokens: int
+    tokens: int | None = None  # by the tokenizer, over the joined text
+    first_tokens: int | None = None
+    looping: bool = False
+    only_reasoning: bool = False
+    subtask: str | None = None
+    scores: dict[str, float] | None = None
+    prompt: list[dict[str, str]] | None = None
+    text: str | None = None
+
+
+class Mark(Record):
+    name: Literal["idle_start", "idle_end", "start", "end"]
+    t_ns: int
+
+
+class EnginePeak(Record):
+    peak_bytes: int
+
+
+class Routing(Record):
+    """The experts that an untimed pass chose, as [layer][sequence][token][k]."""
+
+    chosen: list[list[list[list[int]]]]
+
+
+class Noted(Record):
+    finding: Finding
+
+
+class Ended(Record):
+    status: Status
+    reason: str | None = None
+
+
+class Power(Record, kw_only=True):
+    """One window of a power source. It ended shortly before it arrived at `t_ns`."""
+
+    source: str
+    t_ns: int
+    elapsed_ns: int
+    joules: dict[str, float]
+    gpu_mhz: float | None = None
+    gpu_active: float | None = None
+    thermal: str | None = None
+    temperature_c: float | None = None
+    fan_rpm: float | None = None
+
+
+class Reading(Record, kw_only=True):
+    """The machine and the engine's process tree at one moment. Counters are cumulative."""
+
+    t_ns: int
+    asleep_ns: int
+    system_used_bytes: int | None
+    swap_used_bytes: int | None
+    swapped_bytes: int | None
+    other_cpu_s: float
+    harness_rss_bytes: int
+    thermal: str | None = None
+    rss_bytes: int | None = None
+    footprint_bytes: int | None = None
+    pageins: int | None = None
+
+    @property
+    def memory_bytes(self) -> int:
+        """The larger of the two, since each misses something that the other counts."""
+        return max(self.rss_bytes or 0, self.footprint_bytes or 0)
+
+
+class Conditions(Record, kw_only=True):
+    t_ns: int
+    power_source: str | None  # the one that the energy figures come from
+    baseline_used_bytes: int | None  # system memory in use before the model was loaded
+    supply: Literal["mains", "battery"] | None = None
+    power_mode: str | None = None
+    adapter_w: int | None = None
+    other_runs: int = 0
+    local: bool = True  # whether the model runs on this machine
+
+
+Event = Loaded | Prepared | Sent | Chunks | Done | Reply | Mark | EnginePeak | Routing | Noted | Ended
+Telemetry = Power | Reading | Conditions
+
+
+class Divergence(Struct):
+    """One build against another on the fixed text, token by token."""
+
+    kl: list[float]
+    same_top: list[bool]
+
+
+class QualityRecord(Struct, kw_only=True):
+    """quality.json. Keys are indexes of targets."""
+
+    nll: dict[int, list[float]] = {}
+    source_nll: list[float] | None = None
+    from_source: dict[int, Divergence] = {}
+    from_first: dict[int, Divergence] = {}
+    other_vocabulary: list[int] = []
+    findings: list[Finding] = []

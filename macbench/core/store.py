@@ -1,0 +1,246 @@
+"""The run folder: append-only logs while a run goes, and reading them back."""
+
+import contextlib
+import fcntl
+import hashlib
+import os
+import re
+import threading
+from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from itertools import count
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+
+from macbench.base import paths
+from macbench.base.errors import InputError, RunError
+from macbench.core.plan import Point
+from macbench.core.records import FORMAT, Ended, Event, QualityRecord, Record, RunRecord, Telemetry, TrialRecord
+
+T = TypeVar("T")
+MANIFEST = "sha256.json"
+MAX_LINE_BYTES = 64 * 2**20
+RAW_FILE = re.compile(r"run\.json|quality\.json|trials/\d+/(trial\.json|events\.jsonl|telemetry\.jsonl|worker\.log)")
+_SEAL = b"\n<!-- sha256 %s -->\n"
+_encoder = msgspec.json.Encoder()
+_UNREADABLE = (msgspec.DecodeError, UnicodeError, RecursionError)
+
+
+class DiskError(RunError):
+    """Ends the whole run, where another failure ends only its trial."""
+
+
+@dataclass
+class Trial:
+    name: str
+    record: TrialRecord
+    events: list[Event]
+    telemetry: list[Telemetry]
+    damaged_lines: int = 0
+
+    def all(self, kind: type[T]) -> list[T]:
+        return [record for records in (self.events, self.telemetry) for record in records if isinstance(record, kind)]
+
+    def last(self, kind: type[T]) -> T | None:
+        return next(reversed(self.all(kind)), None)
+
+    @property
+    def ended(self) -> Ended:
+        return self.last(Ended) or Ended("interrupted", "The run stopped before this trial ended.")
+
+    @property
+    def key(self) -> tuple[int, Point, int]:
+        return self.record.target, self.record.point, self.record.round
+
+
+@dataclass
+class StoredRun:
+    path: Path
+    record: RunRecord
+    trials: list[Trial]  # of a trial that was tried again on resuming, the last attempt
+    quality: QualityRecord | None
+    unreadable: list[str]
+
+
+def write_json(path: Path, value: Any) -> None:
+    write_bytes(path, msgspec.json.format(_encoder.encode(value), indent=1) + b"\n")
+
+
+def write_bytes(path: Path, data: bytes) -> None:
+    """Whole or not at all."""
+    partial = path.with_name(f".{path.name}.{os.getpid()}")
+    try:
+        partial.write_bytes(data)
+        partial.replace(path)
+    except OSError as error:
+        with contextlib.suppress(OSError):
+            partial.unlink()
+        raise _cannot_write(path, error) from None
+
+
+def _cannot_write(path: Path, error: OSError) -> RunError:
+    return DiskError(
+        f"Cannot write {path}: {error.strerror}. Make room, or check the folder; --resume continues a run."
+    )
+
+
+def check_writable(parent: Path, how: str = " with --out") -> None:
+    probe = parent / f".probe-{os.getpid()}"
+    try:
+        probe.mkdir(parents=True)
+        probe.rmdir()
+    except OSError as error:
+        raise InputError(f"Cannot write to {parent}: {error.strerror}. Choose another folder{how}.") from None
+
+
+def create(parent: Path, record: RunRecord) -> Path:
+    slug = re.sub(r"[^A-Za-z0-9.]+", "-", record.plan.name).strip("-.")[:48] or "run"
+    stem = f"{datetime.now(UTC):%Y%m%dT%H%M%SZ}-{slug}"
+    for attempt in count(1):
+        folder = parent / (stem if attempt == 1 else f"{stem}-{attempt}")
+        try:
+            folder.mkdir(parents=True)
+            break
+        except FileExistsError:
+            continue
+        except OSError as error:
+            raise _cannot_write(folder, error) from None
+    write_json(folder / "run.json", record)
+    return folder
+
+
+def lock(folder: Path) -> int:
+    """Claim a run folder until the returned descriptor is closed."""
+    descriptor = os.open(folder / "run.json", os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        os.close(descriptor)
+        raise InputError(f"{folder} is being written by another macbench. Wait for it to end.") from None
+    except OSError:
+        pass  # some network volumes have no locks
+    return descriptor
+
+
+class TrialWriter:
+    """Writes through to the operating system at once, so that a killed run loses nothing it had received."""
+
+    def __init__(self, run: Path, record: TrialRecord) -> None:
+        taken = [int(path.name) for path in run.glob("trials/*") if path.name.isdigit()]
+        self.folder = run / "trials" / f"{max(taken, default=0) + 1:03}"
+        self._lock = threading.Lock()
+        try:
+            self.folder.mkdir(parents=True)
+        except OSError as error:
+            raise _cannot_write(self.folder, error) from None
+        write_json(self.folder / "trial.json", record)
+
+    def append(self, name: str, data: bytes) -> None:
+        try:
+            with self._lock, (self.folder / name).open("ab") as file:
+                file.write(data)
+        except OSError as error:
+            raise _cannot_write(self.folder / name, error) from None
+
+    def events(self, records: Iterable[Record]) -> None:
+        self.append("events.jsonl", _encoder.encode_lines(records))
+
+    def telemetry(self, record: Record) -> None:
+        self.append("telemetry.jsonl", _encoder.encode_lines([record]))
+
+
+def hashes(folder: Path) -> dict[str, str]:
+    found = {}
+    for path in sorted(folder.rglob("*")):
+        if RAW_FILE.fullmatch(name := path.relative_to(folder).as_posix()) and path.is_file():
+            with path.open("rb") as file:
+                found[name] = hashlib.file_digest(file, "sha256").hexdigest()
+    return found
+
+
+def sealed(page: bytes) -> bytes:
+    """A page that ends with its own hash, since it is rebuilt too often for the manifest to hold that."""
+    return page + _SEAL % hashlib.sha256(page).hexdigest().encode()
+
+
+def is_sealed(page: bytes) -> bool:
+    return page == sealed(page[: -len(sealed(b""))])
+
+
+def runs(parent: Path) -> list[Path]:
+    """Oldest first."""
+
+    def age(folder: Path) -> tuple[str, float]:
+        stamp = re.match(r"\d{8}T\d{6}Z", folder.name)
+        return stamp[0] if stamp else "", (folder / "run.json").stat().st_mtime
+
+    return sorted((path.parent for path in parent.glob("*/run.json")), key=age)
+
+
+def locate(name: str | Path, out: str | Path | None = None) -> Path:
+    """The folder or archive that a RUN argument names."""
+    parent, path = paths.results_dir(out), Path(name).expanduser()
+    if str(name) == "latest" and not (path / "run.json").exists():
+        if found := runs(parent):
+            return found[-1]
+        raise InputError(f"There is no run in {parent} yet. Make one with `macbench run`, or name a folder.")
+    for candidate in (path, parent / path):
+        if os.path.exists(candidate):
+            return candidate.parent if candidate.name in ("run.json", "summary.json", "report.html") else candidate
+    raise InputError(f"There is no run at {name}. `macbench list runs` shows the stored ones.")
+
+
+def read_record(folder: Path) -> RunRecord:
+    try:
+        data = (folder / "run.json").read_bytes()
+        version = msgspec.json.decode(data, type=dict[str, Any]).get("format")
+        if isinstance(version, int) and version > FORMAT:
+            raise InputError(f"{folder.name} is in format {version}; this macbench reads {FORMAT}. Upgrade macbench.")
+        return msgspec.json.decode(data, type=RunRecord)
+    except OSError:
+        raise InputError(f"{folder} holds no run.json. Name a run folder; `macbench list runs` shows them.") from None
+    except _UNREADABLE as error:
+        raise InputError(f"run.json of {folder.name} is damaged ({error}). Restore it from a copy.") from None
+
+
+def read_trial(folder: Path) -> Trial:
+    record = msgspec.json.decode((folder / "trial.json").read_bytes(), type=TrialRecord)
+    events, bad_events = _read_lines(folder / "events.jsonl", msgspec.json.Decoder(Event))
+    telemetry, bad_telemetry = _read_lines(folder / "telemetry.jsonl", msgspec.json.Decoder(Telemetry))
+    return Trial(folder.name, record, events, telemetry, bad_events + bad_telemetry)
+
+
+def _read_lines(path: Path, decoder: "msgspec.json.Decoder[Any]") -> tuple[list[Any], int]:
+    records, damaged = [], 0
+    if path.is_file():
+        with path.open("rb") as file:
+            while line := file.readline(MAX_LINE_BYTES):
+                try:
+                    records.append(decoder.decode(line))
+                except _UNREADABLE:
+                    damaged += 1
+    return records, damaged
+
+
+def read(folder: Path) -> StoredRun:
+    record, quality, unreadable = read_record(folder), None, []
+    trials: dict[tuple[int, Point, int], Trial] = {}
+    for path in sorted((p for p in folder.glob("trials/*") if p.name.isdigit()), key=lambda p: (len(p.name), p.name)):
+        try:
+            trial = read_trial(path)
+        except (OSError, *_UNREADABLE):
+            trial = None
+        if trial and 0 <= trial.record.target < len(record.plan.targets):
+            trials.pop(trial.key, None)
+            trials[trial.key] = trial
+        elif any(path.glob("*.json*")):
+            unreadable.append(f"trials/{path.name}")
+    if (folder / "quality.json").exists():
+        try:
+            quality = msgspec.json.decode((folder / "quality.json").read_bytes(), type=QualityRecord)
+        except (OSError, *_UNREADABLE):
+            unreadable.append("quality.json")
+    return StoredRun(folder, record, list(trials.values()), quality, unreadable)

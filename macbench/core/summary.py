@@ -1,0 +1,284 @@
+"""The shape of summary.json. Everything in it is derived from the raw logs; what was not measured is null."""
+
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from macbench.core.plan import Finding, Kind, Point, Scenario, Seeds
+from macbench.core.records import BackendInfo, Machine, Weights
+
+Verdict = Literal["a", "b", "tie", "inconclusive"]
+
+
+class Distribution(Struct):
+    n: int
+    mean: float
+    p50: float
+    p90: float
+    p95: float
+    p99: float
+
+
+class Interval(Struct):
+    value: float
+    low: float | None
+    high: float | None
+
+
+class Requests(Struct):
+    completed: int
+    failed: int
+
+
+class Energy(Struct, kw_only=True):
+    source: str
+    rails: list[str]
+    coverage: float
+    idle_w: float | None
+    j_per_token: float
+    net_j_per_token: float | None
+    prefill_j_per_token: float | None = None
+    decode_j_per_token: float | None = None
+    prefill_interval: Interval | None = None
+    decode_interval: Interval | None = None
+    joules: float
+    j_per_request: float
+    tokens_per_wh: float
+    mean_w: float
+    peak_w: float
+    rail_w: dict[str, float]
+    ane_j_per_token: float
+    ane_active_share: float
+    gpu_mhz: float | None
+    gpu_active_share: float | None
+    cost_per_million_tokens: float | None
+
+
+class Memory(Struct, kw_only=True):
+    peak_rss_bytes: int | None = None
+    peak_footprint_bytes: int | None = None
+    engine_peak_bytes: int | None = None
+    system_growth_bytes: int | None = None
+    swap_growth_bytes: int | None = None
+    pageins_per_token: float | None = None
+    swapped_bytes_per_token: float | None = None
+
+
+class Thermal(Struct):
+    start: str | None
+    end: str | None
+    worst: str | None
+    peak_temperature_c: float | None
+
+
+class Cache(Struct):
+    planned_share: float
+    achieved_share: float | None
+    planned_tokens: float
+    cached_tokens: float | None
+
+
+class Turn(Struct):
+    turn: int
+    prompt_tokens: float
+    planned_tokens: float
+    cached_tokens: float | None
+    ttft_ms: float | None
+
+
+class Quality(Struct, kw_only=True):
+    task: str
+    n: int
+    metric: str
+    scores: dict[str, Interval]
+    by_subtask: dict[str, float]
+    j_per_correct: float | None
+
+
+class Experts(Struct):
+    total: int | None
+    per_token: int
+    distinct_per_step: dict[int, float]  # by batch size, the mean over layers and steps
+    reuse_share: float
+
+
+class SteadyWindow(Struct):
+    super_pass_start: int
+    super_pass_end: int
+    super_pass_size: int
+    n_samples: int
+    duration_s: float
+
+
+class SteadyState(Struct, kw_only=True):
+    status: str
+    verdict: str
+    window: SteadyWindow | None = None
+    state: dict[str, str] = {}
+    output_tps: Interval | None = None
+
+
+class PointSummary(Struct, kw_only=True):
+    label: str
+    backend: str
+    model: str
+    scenario: Scenario
+    params: Point
+    valid: bool
+    findings: list[Finding]
+    requests: Requests
+    prompt_tokens: int
+    output_tokens: int
+    token_counts: Literal["exact", "estimated"] | None
+    ttft_ms: Distribution | None
+    first_visible_ms: Distribution | None  # after any reasoning
+    tpot_ms: Distribution | None
+    itl_ms: Distribution | None
+    latency_ms: Distribution | None
+    send_lag_ms: Distribution | None
+    prefill_tps: Interval | None
+    decode_tps: Interval | None
+    output_tps: Interval | None
+    request_rate: Interval | None
+    server_decode_tps: float | None
+    peak_overlap: int
+    queue_depth: float | None
+    bandwidth_share: float | None
+    draft_acceptance: float | None
+    slo_met: bool | None
+    goodput_rps: float | None
+    energy: Energy | None
+    memory: Memory
+    thermal: Thermal | None
+    cache: Cache | None
+    turns: list[Turn]
+    quality: Quality | None
+    steady_state: SteadyState | None
+    settings: dict[str, Any]
+    prompts_sha256: str
+    trials: list[dict[str, float | None]]
+
+
+class Fidelity(Struct, kw_only=True):
+    """How close a build's predictions are to those of `against`."""
+
+    against: str | None
+    kl: float | None
+    top1: float | None
+    perplexity: float
+    source_perplexity: float | None
+
+
+class TargetSummary(Struct, kw_only=True):
+    label: str
+    backend: str
+    model: str
+    quant: str | None
+    url: str | None
+    engine: BackendInfo | None
+    weights: Weights | None
+    load_s: float | None
+    first_request_ms: float | None
+    fidelity: Fidelity | None = None
+    experts: Experts | None = None
+    effective_context_tokens: int | None = None
+    geomean_ttft_ms: float | None = None
+    geomean_decode_tps: float | None = None
+
+
+class Skipped(Struct):
+    label: str
+    params: Point
+    reason: str
+
+
+class Coverage(Struct):
+    label: str
+    kind: Literal["dense", "MoE", "unknown"]
+    bits_per_weight: float | None
+    measured: int
+    planned: int
+
+
+class Soak(Struct, kw_only=True):
+    duration_s: float
+    burst_tps: float | None
+    sustained_tps: float | None
+    ratio: float | None
+    throttle_onset_s: float | None
+    cause: Literal["heat", "unknown"] | None
+    burst_j_per_token: float | None
+    sustained_j_per_token: float | None
+    burst_gpu_mhz: float | None
+    sustained_gpu_mhz: float | None
+    thermal_seconds: dict[str, float]
+    steady: bool | None
+    memory_growth_bytes: int | None
+    harness_growth_bytes: int | None
+    recovery_s: float | None
+    recovered: bool | None
+
+
+class Ratio(Struct):
+    ratio: float | None
+    low: float | None
+    high: float | None
+    verdict: Verdict
+    trials_needed: int | None = None
+    a: float | None = None
+    b: float | None = None
+
+
+class Comparison(Struct, kw_only=True):
+    a: str
+    b: str
+    params: Point
+    kl: float | None
+    pairs: int
+    metrics: dict[str, Ratio]
+    refused: str | None = None
+
+
+class Capacity(Struct, kw_only=True):
+    """The highest load that holds the SLO; 0 when none does."""
+
+    concurrency: int | None
+    rate: float | None
+    slo_ms: dict[str, float]
+    output_tps: float | None
+    goodput_rps: float | None
+    exceeded: bool  # whether a higher load was tried and failed
+
+
+class Curve(Struct, kw_only=True):
+    label: str
+    points: list[int]  # indexes into `points`, by rising load
+    knee: float | None
+    capacity: Capacity | None
+
+
+class Summary(Struct, kw_only=True):
+    format: int
+    run_dir: str
+    name: str
+    kind: Kind
+    created_utc: str
+    complete: bool
+    valid: bool
+    answer: list[str]
+    machine: Machine
+    findings: list[Finding]
+    points: list[PointSummary]
+    skipped: list[Skipped]
+    targets: list[TargetSummary]
+    coverage: list[Coverage]
+    soak: Soak | None = None
+    comparisons: list[Comparison] = []
+    curves: list[Curve] = []
+    capacity: Capacity | None = None
+    suite: str | None
+    weights_mode: str | None
+    conditions: dict[str, Any]
+    seeds: Seeds
+    versions: dict[str, str]
+    command: str

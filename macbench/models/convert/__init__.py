@@ -1,0 +1,1 @@
+"""Building a model in another format or precision."""

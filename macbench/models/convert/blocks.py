@@ -1,0 +1,54 @@
+"""The one quantization that both engines are given when their weights are to be the same."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import gguf
+import numpy as np
+from numpy.typing import NDArray
+
+from macbench.base.errors import InputError
+from macbench.models import tensors
+
+GROUP = 32
+_ROWS_AT_ONCE = 4096
+
+
+def source_tensors(folder: Path) -> Iterator[tuple[str, tensors.Tensor]]:
+    tied = tensors.read_json(folder / "config.json").get("tie_word_embeddings")
+    for name, tensor in tensors.index(folder).items():
+        if not tensor.is_float:
+            raise InputError(f"{folder} is already quantized. Name the unquantized model instead.")
+        if not name.endswith("inv_freq") and not (tied and name == "lm_head.weight"):
+            yield name, tensor
+
+
+def stored_type(shape: tuple[int, ...], quant: str) -> gguf.GGMLQuantizationType:
+    if len(shape) == 1:
+        return gguf.GGMLQuantizationType.F32
+    return gguf.GGMLQuantizationType[quant if shape[-1] % GROUP == 0 or quant == "F32" else "F16"]
+
+
+def encode(values: NDArray[np.float32], quant: str) -> NDArray[Any]:
+    if values.ndim == 1:
+        # llama.cpp wants norms in float32, which would drag MLX's activations along. Both get float16's values.
+        return values if quant == "F32" else values.astype(np.float16).astype(np.float32)
+    kind = stored_type(values.shape, quant)
+    pieces = range(0, len(values), _ROWS_AT_ONCE)
+    return np.concatenate([gguf.quantize(values[start : start + _ROWS_AT_ONCE], kind) for start in pieces])
+
+
+def as_affine(blocks: NDArray[np.uint8], quant: str) -> dict[str, NDArray[Any]]:
+    """GGUF blocks as MLX's `weight * scales + biases`, value for value."""
+    rows = len(blocks)
+    block = blocks.reshape(rows, -1, gguf.GGML_QUANT_SIZES[gguf.GGMLQuantizationType[quant]][1])
+    scales = block[..., :2].copy().view(np.float16)[..., 0]
+    if quant == "Q8_0":
+        codes, biases = block[..., 2:] ^ 0x80, scales * np.float16(-128)
+    else:
+        # GGUF pairs value i with value i + 16 in a byte; MLX pairs neighbours.
+        nibbles = np.concatenate([block[..., -16:] & 0x0F, block[..., -16:] >> 4], axis=-1)
+        codes = nibbles[..., 0::2] | (nibbles[..., 1::2] << 4)
+        biases = scales * np.float16(-8) if quant == "Q4_0" else block[..., 2:4].copy().view(np.float16)[..., 0]
+    return {"weight": np.ascontiguousarray(codes).reshape(rows, -1).view(np.uint32), "scales": scales, "biases": biases}

@@ -1,0 +1,85 @@
+"""Converted and quantized builds, cached. Each is made in a child process, since engines abort and hold memory."""
+
+import hashlib
+import shutil
+import subprocess
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+from filelock import FileLock
+
+from macbench.base import paths
+from macbench.base.children import Child
+from macbench.base.errors import InputError, MacbenchError, RunError
+from macbench.core.records import Weights
+from macbench.models.names import DIRECT_TYPES, SHARED_TYPES
+
+_RECIPE = 1  # raise when a conversion's output changes
+
+
+def build(source: Weights, file_format: str, quant: str, same: bool, say: Callable[[str], None]) -> Path:
+    """With `same`, every matrix gets `quant` alike for both engines; otherwise the engine's own quantizer decides."""
+    origin = Path(source.path)
+    beside = sorted(path for path in origin.glob("*") if path.suffix in (".json", ".jinja"))
+    key = hashlib.sha256(f"{_RECIPE}{source.sha256}".encode() + b"".join(map(Path.read_bytes, beside))).hexdigest()
+    name = f"{quant}{'-same' if same else ''}{'.gguf' if file_format == 'gguf' else '-mlx'}"
+    output = paths.cache_dir() / "builds" / key[:20] / name
+    if output.exists():
+        return output
+    work = output.with_name(f"{name}.partial")
+    try:
+        output.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(output.with_name(f"{name}.lock")):
+            if not output.exists():
+                say(f"Converting {source.name} to {quant} for {'llama.cpp' if file_format == 'gguf' else 'MLX'}")
+                shutil.rmtree(work, ignore_errors=True)
+                work.mkdir()
+                try:
+                    _run_child(source.name, [str(origin), str(work / name), quant, "same" if same else "own"])
+                    (work / name).rename(output)
+                finally:
+                    shutil.rmtree(work, ignore_errors=True)
+    except OSError as error:
+        raise RunError(
+            f"Cannot write to {output.parent}: {error.strerror}. Set MACBENCH_CACHE to a folder with room."
+        ) from None
+    return output
+
+
+def _run_child(name: str, arguments: list[str]) -> None:
+    child = Child([sys.executable, "-P", "-m", __name__, *arguments], stdout=subprocess.DEVNULL, stderr=subprocess.PIPE)
+    try:
+        lines = child.process.communicate()[1].decode(errors="replace").strip().splitlines() or [child.fate()]
+    finally:
+        child.stop()
+    if child.process.returncode == 2:
+        raise InputError(lines[-1])
+    if child.process.returncode:
+        raise RunError(
+            f"Converting {name} failed ({lines[-1]}). Check the free disk space, or name a ready-made build."
+        )
+
+
+def _make(origin: Path, output: Path, quant: str, same: bool) -> None:
+    from macbench.models import llama
+    from macbench.models.convert import to_gguf, to_mlx
+
+    if output.suffix != ".gguf":
+        if quant in (*SHARED_TYPES, "F16"):
+            return to_mlx.with_gguf_values(origin, output, quant)
+        return to_mlx.with_own_quantizer(origin, output, int(quant[0]))
+    if origin.is_dir():
+        if same or quant in DIRECT_TYPES:
+            return to_gguf.convert(origin, output, quant)
+        to_gguf.convert(origin, unquantized := output.with_name("unquantized.gguf"), "F16")
+        origin = unquantized
+    return llama.quantize(origin, output, quant)
+
+
+if __name__ == "__main__":
+    try:
+        _make(Path(sys.argv[1]), Path(sys.argv[2]), sys.argv[3], sys.argv[4] == "same")
+    except MacbenchError as failure:
+        print(failure, file=sys.stderr)
+        sys.exit(2 if isinstance(failure, InputError) else 1)

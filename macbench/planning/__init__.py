@@ -1,0 +1,1 @@
+"""From a command and its settings to a plan, and the order of its trials."""

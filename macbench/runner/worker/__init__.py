@@ -1,0 +1,1 @@
+"""The process that holds the engine, and what it is asked to do."""

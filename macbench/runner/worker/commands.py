@@ -1,0 +1,69 @@
+"""What the supervisor asks of a worker. The worker answers with events, and then `Ready` or `Failed`."""
+
+from msgspec import field
+
+from macbench.backends.servers.server import Server
+from macbench.core.plan import Engine, Point, Seeds
+from macbench.core.records import Record
+from macbench.workloads.sources.items import Item
+
+
+class Load(Record, kw_only=True):
+    backend: str
+    engine: Engine
+    seeds: Seeds
+    timeout_s: float
+    keep_text: bool = False
+    model: str | None = None
+    draft: str | None = None
+    tokenizer: str | None = None
+    shared_tokenizer: str | None = None  # used instead if it has the same vocabulary
+    context_tokens: int | None = None
+    fast_cores: int | None = None
+    server: Server | None = None
+    headers: dict[str, str] = field(default_factory=dict)
+    start_s: float | None = None  # how long a launched server took to answer
+    device: str = "unknown"
+
+
+class Prepare(Record):
+    """Build a trial's prompts, warm up and prime the cache."""
+
+    point: Point
+    round: int
+    salt: str
+    warmup: int
+    items: list[Item]
+
+
+class Measure(Record):
+    pass
+
+
+class Recheck(Record):
+    """One more round of the trial's requests, to see whether the speed is back."""
+
+
+class Finish(Record):
+    """Count, hash and score the answers."""
+
+    route_batch: int = 0  # if set, also trace which experts this many sequences choose
+
+
+class Predict(Record):
+    """Write the log-probabilities for the fixed text to `path`, and its token ids beside it."""
+
+    path: str
+    tokens: int
+
+
+class Ready(Record):
+    pass
+
+
+class Failed(Record):
+    message: str
+    bad_input: bool = False
+
+
+Command = Load | Prepare | Measure | Recheck | Finish | Predict

@@ -1,0 +1,237 @@
+"""The worker process: one backend under the controller. Engines abort, leak and keep caches, so they live here."""
+
+import gc
+import os
+import signal
+import sys
+import time
+import traceback
+from collections.abc import Sequence
+from itertools import cycle, islice
+from pathlib import Path
+from random import Random
+from typing import Any
+
+import msgspec
+
+from macbench.backends.remote.http import Http
+from macbench.backends.servers.server import request_body
+from macbench.base.errors import InputError, MacbenchError
+from macbench.core.backend import Backend
+from macbench.core.plan import Point
+from macbench.core.records import BackendInfo, EnginePeak, Loaded, Mark, Noted, Prepared, Record, Routing, Sizing
+from macbench.models import llama
+from macbench.models import tokenizer as tokenizers
+from macbench.runner.worker import calibration
+from macbench.runner.worker.commands import Command, Failed, Finish, Load, Measure, Predict, Prepare, Ready, Recheck
+from macbench.workloads import arrivals, trial
+from macbench.workloads.controller import Controller
+from macbench.workloads.journal import Journal
+from macbench.workloads.sources import prose
+from macbench.workloads.sources.prompts import Openings, Prompts
+from macbench.workloads.sources.sizer import Meter
+
+_WARMUP_PROMPT_TOKENS = 512
+_WARMUP_OUTPUT_TOKENS = 8
+_ROUTED_TOKENS = 16
+_PREDICT_STEP = 64
+
+
+class Channel:
+    """Events go back on a pipe of their own, out of reach of whatever an engine prints."""
+
+    def __init__(self, descriptor: int) -> None:
+        self._file, self._encoder = os.fdopen(descriptor, "wb"), msgspec.json.Encoder()
+
+    def send(self, records: Sequence[Record]) -> None:
+        # An empty line tells the supervisor that the worker is alive.
+        self._file.write(self._encoder.encode_lines(records) or b"\n")
+        self._file.flush()
+
+
+class Worker:
+    def __init__(self, job: Load, channel: Channel) -> None:
+        self._job, self._send = job, channel.send
+        self._tokenizer = self._load_tokenizer()
+        end_ids = self._tokenizer.end_ids if self._tokenizer else set()
+        self._sizings: dict[str, Sizing] = {}
+        self._engine: Any = None
+        self.backend: Backend
+        if job.server:
+            self.backend, load_s = _http(job, end_ids), job.start_s
+        else:
+            self._engine, load_s = _load_engine(job, end_ids)
+            self.backend = self._engine
+        self.journal = Journal(channel.send, eager=not job.server)
+        self._controller = Controller(self.backend, self.journal, job.timeout_s)
+        self._send([Loaded(load_s)])
+
+    def _load_tokenizer(self) -> tokenizers.Tokenizer | None:
+        job = self._job
+        own = tokenizers.load(Path(job.tokenizer), job.engine.trust_remote_code) if job.tokenizer else None
+        if own and job.shared_tokenizer not in (None, job.tokenizer):
+            shared = tokenizers.load(Path(job.shared_tokenizer or ""), job.engine.trust_remote_code)
+            pieces = own.pieces()
+            if all(shared.encode(word) == own.encode(word) for word in own.words[::20]) and len(pieces) >= len(
+                shared.pieces()
+            ):
+                return shared
+        return own
+
+    def _sizing(self, point: Point, salt: str) -> Sizing:
+        if not isinstance(self.backend, Http):
+            assert self._tokenizer
+            start = len(self._tokenizer.encode("", bos=True))
+            return Sizing(overhead_tokens=start, head_tokens=start, token_ids=True)
+        if point.text not in self._sizings:
+            tokens = point.prompt_tokens or 256
+            self._sizings[point.text] = calibration.calibrate(
+                self.backend, self._controller, self._tokenizer, point.text, tokens, salt
+            )
+        return self._sizings[point.text]
+
+    def prepare(self, order: Prepare) -> None:
+        job, point, first_of_its_kind = self._job, order.point, order.point.text not in self._sizings
+        meter = Meter(self._tokenizer, self._sizing(point, order.salt))
+        openings = Openings(meter, order.salt)
+        self._point, self._stream = point, f"{point.seed_key} {order.round}"
+        prompts = Prompts(meter, openings, Random(f"{job.seeds.prompts} {self._stream}"))
+        self._script = trial.script(point, prompts, order.items, order.round, job.context_tokens)
+        spare = Prompts(meter, openings, Random(f"{job.seeds.prompts} warm-up"))
+        prompt_tokens = min(point.prompt_tokens or 64, _WARMUP_PROMPT_TOKENS)
+        output_tokens = min(point.output_tokens or _WARMUP_OUTPUT_TOKENS, _WARMUP_OUTPUT_TOKENS)
+        slots = job.engine.slots_for(point)
+        self.backend.prepare(slots, max(self._script.longest_tokens, prompt_tokens + output_tokens + 16))
+        # An engine starts each trial on fresh buffers; a server only needs waking once.
+        if order.warmup and (self._engine or first_of_its_kind):
+            warmups = islice(spare.fresh(prompt_tokens, output_tokens), order.warmup)
+            self._controller.drive(warmups, arrivals.Users(slots), "warmup")
+        if self._script.primer:
+            self._controller.drive(iter([self._script.primer]), arrivals.Users(1), "prime")
+        self._send([Prepared(self.backend.describe(), meter.sizing), *map(Noted, self._script.findings)])
+        gc.collect()
+        gc.freeze()  # or a full collection would walk the whole model in the middle of a trial
+
+    def measure(self) -> None:
+        point = self._point
+        schedule = arrivals.for_point(point, Random(f"{self._job.seeds.arrivals} {self._stream}"))
+        self.backend.expect(point.concurrency or min(point.requests or 4, 4))
+        # It goes out with the first events: sent now, it would wake the supervisor just as the first request leaves.
+        self.journal.add(Mark("start", time.monotonic_ns()))
+        self._controller.drive(self._script.requests, schedule, "measure", point.duration_s)
+        self._send([Mark("end", time.monotonic_ns())])
+        gc.unfreeze()
+
+    def recheck(self) -> None:
+        streams = self._point.concurrency or 1
+        self.backend.expect(streams)
+        self._controller.drive(islice(self._script.requests, streams), arrivals.Users(streams), "recovery")
+
+    def finish(self, order: Finish) -> None:
+        if hasattr(self._engine, "peak_bytes"):
+            self._send([EnginePeak(self._engine.peak_bytes())])
+        for reply in self.journal.replies(self._tokenizer, self._job.keep_text):
+            self._send([reply])
+        if order.route_batch:
+            assert self._tokenizer
+            random = Random(self._job.seeds.prompts)
+            texts = [
+                "".join(islice(prose.words(random, kind), _ROUTED_TOKENS))
+                for kind in islice(cycle(prose.KINDS), order.route_batch)
+            ]
+            sequences = [self._tokenizer.encode(text.strip(), bos=True)[:_ROUTED_TOKENS] for text in texts]
+            self._send([Routing(self._engine.routing(sequences))])
+
+    def predict(self, order: Predict) -> None:
+        import numpy as np
+
+        assert self._tokenizer
+        ids = self._tokenizer.encode(prose.FIXED_TEXT, bos=True)[
+            : min(order.tokens + 1, self._job.context_tokens or 2**20)
+        ]
+        np.save(f"{order.path}.ids.npy", ids)
+        with open(order.path, "wb") as file:
+            for logits in self._engine.logits(ids[:-1], _PREDICT_STEP):
+                file.write(logits.astype(np.float32).tobytes())
+                self._send([])
+
+
+def _http(job: Load, end_ids: set[int]) -> Http:
+    server = job.server
+    assert server
+    facts = dict(server.facts)
+    versions = {server.name: str(facts.pop("version"))} if "version" in facts else {}
+    info = msgspec.convert(
+        {"engine": server.name, "model": server.listed_as or server.model, "device": job.device}, BackendInfo
+    )
+    info.versions, info.settings = versions, facts | {"endpoint": job.engine.endpoint}
+    info.context_tokens, info.notes = job.context_tokens, server.profile.notes if server.profile else ""
+    body = request_body(server, job.engine, end_ids)
+    return Http(server.url, job.headers, info, body, chat=job.engine.endpoint == "chat")
+
+
+def _load_engine(job: Load, end_ids: set[int]) -> tuple[Backend, float]:
+    """The engine, and how long its weights took to load. Importing the library is left out of that."""
+    path, seed = Path(job.model or ""), job.seeds.sampling
+    engine: Backend
+    if job.backend == "mlx":
+        from macbench.backends.local.mlx import Mlx
+
+        began = time.monotonic()
+        engine = Mlx(path, job.engine, end_ids, seed, Path(job.draft) if job.draft else None)
+    else:
+        from macbench.backends.local.llama_cpp import LlamaCpp
+
+        llama.library().llama_backend_init()  # on Metal this compiles the shaders
+        began = time.monotonic()
+        engine = LlamaCpp(path, job.engine, end_ids, seed, job.fast_cores)
+    return engine, time.monotonic() - began
+
+
+def _obey(worker: Worker, order: Command) -> None:
+    match order:
+        case Prepare():
+            worker.prepare(order)
+        case Measure():
+            worker.measure()
+        case Recheck():
+            worker.recheck()
+        case Finish():
+            worker.finish(order)
+        case Predict():
+            worker.predict(order)
+
+
+def main() -> None:
+    channel, decoder = Channel(int(sys.argv[1])), msgspec.json.Decoder(Command)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    worker = None
+    try:
+        for line in sys.stdin.buffer:
+            order = decoder.decode(line)
+            if isinstance(order, Load):
+                worker = Worker(order, channel)
+            elif worker:
+                _obey(worker, order)
+            channel.send([Ready()])
+    except (KeyboardInterrupt, Exception) as error:
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        if worker:
+            worker.journal.flush()
+            worker.finish(Finish())
+        if isinstance(error, MacbenchError):
+            channel.send([Failed(str(error), isinstance(error, InputError))])
+        elif isinstance(error, Exception):
+            traceback.print_exc()
+            cause = f"{type(error).__name__}: {str(error).partition(chr(10))[0][:300]}"
+            channel.send([Failed(f"The engine failed ({cause}). The trial's worker.log has the details.")])
+    else:
+        if worker:
+            worker.backend.close()
+    # Engines' destructors can abort or hang, and there is nothing left to save.
+    sys.stdout.flush()
+    os._exit(0)
+
+
+if __name__ == "__main__":
+    main()

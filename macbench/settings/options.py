@@ -1,0 +1,167 @@
+"""Every setting, stated once. Command-line flags, config keys and the config's JSON Schema come from this table."""
+
+import json
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Literal
+from urllib.parse import urlsplit
+
+from macbench.base import units
+
+MAX_STREAMS = 4096
+
+
+@dataclass(frozen=True)
+class Option:
+    name: str
+    scope: Literal["target", "workload", "engine", "run"]
+    parse: Callable[[str], Any]
+    metavar: str
+    help: str
+    many: Literal["", "commas", "repeat"] = ""
+    commands: tuple[str, ...] = ("run", "compare", "soak", "sweep")  # those that offer it as a flag
+
+    @property
+    def flag(self) -> str:
+        return "--" + self.name.replace("_", "-")
+
+    def read(self, value: Any) -> Any:
+        """The checked value of a flag or a config key."""
+        if isinstance(value, dict) and self.parse in (_json_object, units.slo_ms):
+            as_json = self.parse is _json_object
+            value = json.dumps(value) if as_json else ",".join(f"{key}={limit}" for key, limit in value.items())
+        items = list(value) if isinstance(value, list | tuple) and self.many else [value]
+        if not items or any(isinstance(item, list | tuple | dict) or item is None for item in items):
+            raise ValueError("expected a value or a list of values" if self.many else "expected one value")
+        texts = [str(item).strip() for item in items]
+        if self.many == "commas":
+            texts = [part for text in texts for part in units.split_list(text)]
+        if not all(texts):
+            raise ValueError("expected a value")
+        return [self.parse(text) for text in texts] if self.many else self.parse(texts[0])
+
+
+def switch(text: str) -> bool:
+    return _choice("true", "false")(text) == "true"
+
+
+def _choice(*names: str) -> Callable[[str], str]:
+    def parse(text: str) -> str:
+        if text.lower() not in names:
+            raise ValueError(f"expected one of {', '.join(names)}")
+        return text.lower()
+
+    return parse
+
+
+def _within(parse: Callable[[str], float], most: float) -> Callable[[str], float]:
+    def checked(text: str) -> float:
+        if (value := parse(text)) > most:
+            raise ValueError(f"expected at most {most:,}")
+        return value
+
+    return checked
+
+
+def _seed(text: str) -> int:
+    if not re.fullmatch(r"[0-9]{1,20}", text) or int(text) >= 2**64:
+        raise ValueError("expected a whole number from 0 to 2^64 - 1")
+    return int(text)
+
+
+def _json_object(text: str) -> dict[str, Any]:
+    try:
+        value = json.loads(text)
+    except (ValueError, RecursionError):
+        value = None
+    if not isinstance(value, dict):
+        raise ValueError("""expected a JSON object, such as '{"top_k": 20}'""")
+    return value
+
+
+def _header(text: str) -> str:
+    if not re.fullmatch(r"[\w-]+:[ -~]+", text, re.ASCII):
+        raise ValueError("expected 'Name: value' in plain ASCII")
+    return text
+
+
+def _url(text: str) -> str:
+    """The API's base: without the endpoint's own path, and with /v1 unless another version is named."""
+    parts = urlsplit(text if "://" in text else f"http://{text}")
+    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0 or re.search(r"[^!-~]", text):
+        raise ValueError("expected an address such as http://127.0.0.1:8080")
+    if parts.username:
+        raise ValueError("pass credentials with --header or MACBENCH_API_KEY, not in the address")
+    path, named = re.subn(r"/(chat/completions|completions|models)$", "", parts.path.rstrip("/"))
+    if not named and not re.search(r"/v\d", path):
+        path += "/v1"
+    return parts._replace(path=path, fragment="").geturl()
+
+
+_streams = _within(units.count, MAX_STREAMS)
+_none_or_more = partial(units.count, least=0)
+TEXTS = ("story", "article", "records", "code", "summary")
+
+# fmt: off
+_TABLE = [
+    Option("model", "target", str, "MODEL", "Hugging Face id, repo:QUANT, folder, .gguf file or alias.", "repeat", ()),
+    Option("backend", "target", str, "NAME", "mlx, llama.cpp or a server profile. Repeat for more.", "commas"),
+    Option("url", "target", _url, "URL", "A running OpenAI-compatible server. Repeat for more.", "repeat"),
+    Option("quant", "target", str, "LIST", "Quantize the model: 4bit, 8bit, Q4_K_M, Q8_0, F16 and so on.", "commas"),
+
+    Option("scenario", "workload", _choice("single", "batch", "server"), "NAME", "single, batch or server.", "commas"),
+    Option("prompt_tokens", "workload", units.count, "LIST", "Prompt lengths, such as 512,4k.", "commas"),
+    Option("output_tokens", "workload", units.count, "LIST", "Answer lengths.", "commas"),
+    Option("batch_size", "workload", _streams, "LIST", "Requests sent together.", "commas"),
+    Option("concurrency", "workload", _streams, "LIST", "Users who each send again when answered.", "commas"),
+    Option("rate", "workload", _within(units.positive, 10_000), "LIST", "Poisson arrivals per second.", "commas"),
+    Option("cache_hit", "workload", units.share, "LIST", "Share of each prompt that is already cached.", "commas"),
+    Option("text", "workload", _choice(*TEXTS), "LIST", f"Kind of prompt: {', '.join(TEXTS)}.", "commas"),
+    Option("turns", "workload", _within(units.count, 1000), "N", "Play a conversation of this many turns."),
+    Option("dataset", "workload", str, "FILE", "Your own prompts: a file, or hf://owner/name/file.", "repeat"),
+    Option("task", "workload", str, "LIST", "Score the answers; `macbench list tasks` has the names.", "commas"),
+    Option("requests", "workload", units.count, "N", "Requests per trial."),
+    Option("duration", "workload", units.duration_s, "TIME", "Length of a trial, such as 90s (a soak: 10m)."),
+
+    Option("threads", "engine", _within(units.count, 512), "N", "CPU threads for llama.cpp."),
+    Option("kv_type", "engine", _choice("f16", "q8_0", "q4_0"), "TYPE", "KV cache: f16, q8_0 or q4_0."),
+    Option("prefill_step", "engine", units.count, "N", "Prompt tokens per engine step (2048)."),
+    Option("slots", "engine", _streams, "N", "Most sequences the engine runs at once; the rest queue."),
+    Option("context", "engine", units.count, "N", "Context per slot of a launched server (enough for the plan)."),
+    Option("temperature", "engine", _within(units.non_negative, 100), "T", "Sampling temperature (0: greedy)."),
+    Option("top_p", "engine", _within(units.positive, 1), "P", "Nucleus sampling (1)."),
+    Option("draft_model", "engine", str, "MODEL", "Speculative decoding, on mlx and llama-server."),
+    Option("draft_tokens", "engine", _within(units.count, 64), "N", "Tokens drafted per step (3)."),
+    Option("tokenizer", "engine", str, "MODEL", "The served model's tokenizer, for exact prompt lengths."),
+    Option("trust_remote_code", "engine", switch, "", "Let a model run its own Python code.", commands=("run",)),
+    Option("endpoint", "engine", _choice("chat", "completions"), "NAME", "chat (default) or completions."),
+    Option("extra_body", "engine", _json_object, "JSON", "Fields to add to each request; null removes one."),
+
+    Option("header", "run", _header, "TEXT", "'Name: value' to send with each request; never stored.", "repeat"),
+    Option("name", "run", str, "TEXT", "Name of the run and its folder."),
+    Option("trials", "run", _within(units.count, 1000), "N", "Trials of each point."),
+    Option("warmup", "run", _none_or_more, "N", "Unmeasured requests before each trial (1)."),
+    Option("timeout", "run", units.duration_s, "TIME", "Overall limit for one request (10m)."),
+    Option("seed", "run", _seed, "N", "Seeds prompt text, arrivals and sampling."),
+    Option("power", "run", _choice("auto", "powermetrics", "macmon", "ioreport", "none"), "SOURCE",
+           "auto, powermetrics, macmon, ioreport or none."),
+    Option("cooldown", "run", partial(units.duration_s, zero=True), "TIME", "Longest wait for the Mac to cool (2m)."),
+    Option("price_per_kwh", "run", units.non_negative, "PRICE", "Adds the cost of a million tokens."),
+    Option("ambient", "run", units.number, "CELSIUS", "Room temperature, for the record."),
+    Option("keep_text", "run", switch, "", "Store prompts and answers, not just their hashes."),
+    Option("slo", "run", units.slo_ms, "LIMITS", "Such as ttft_p95=1s,tpot_p95=100ms.", commands=("run", "sweep")),
+    Option("weights", "run", _choice("same", "native"), "MODE",
+           "same: identical weights in both engines. native: each one's own build.", commands=("compare",)),
+    Option("margin", "run", units.share, "SHARE", "Differences under this are a tie (2%).", commands=("compare",)),
+    Option("quality_tokens", "run", _within(_none_or_more, 512), "N", "Tokens of text for KL divergence; 0 skips it.",
+           commands=("compare",)),
+    Option("recovery", "run", switch, "", "Afterwards, time the return to burst speed.", commands=("soak",)),
+    Option("recovery_limit", "run", units.duration_s, "TIME", "Longest wait for that (10m).", commands=("soak",)),
+    Option("walk", "run", switch, "", "Skip, with the reason, prompt lengths that do not fit.", commands=()),
+    Option("suite", "run", str, "", "Name and version of a fixed suite.", commands=()),
+    Option("description", "run", str, "", "What the preset or config is for.", commands=()),
+]
+# fmt: on
+OPTIONS = {option.name: option for option in _TABLE}

@@ -1,0 +1,1 @@
+"""Programs that print power samples, and their readers."""

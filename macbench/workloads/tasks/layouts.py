@@ -1,0 +1,131 @@
+"""Scored tasks: how a record in each public data set's layout becomes a prompt."""
+
+import ast
+import contextlib
+import json
+import sqlite3
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from macbench.workloads.sources.chats import messages_of, text_of
+from macbench.workloads.sources.items import Item, Skip
+from macbench.workloads.sources.sizer import user
+from macbench.workloads.tasks import scoring
+
+Row = dict[str, Any]
+_LETTERS = "ABCDEFGHIJ"
+
+
+def _need(row: Row, *keys: str) -> str:
+    if not (text := next(filter(None, (text_of(row.get(key)).strip() for key in keys)), "")):
+        raise Skip(f"no {keys[0]}")
+    return text
+
+
+def _unpacked(value: Any) -> Any:
+    """A list or mapping that a CSV cell or a string field holds, as JSON or as Python prints it."""
+    if isinstance(value, str) and value.lstrip().startswith(("[", "{")):
+        for parse in (json.loads, ast.literal_eval):
+            with contextlib.suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+                return parse(value)
+        if "array(" in value:
+            raise Skip("a list that was saved as NumPy prints it")
+    return value
+
+
+def _options(choices: list[Any]) -> str:
+    return "\n".join(f"{letter}. {text_of(choice)}" for letter, choice in zip(_LETTERS, choices, strict=False))
+
+
+def mmlu(row: Row, folder: Path) -> Item:
+    choices = _unpacked(row.get("choices") or row.get("options")) or [row[key] for key in "abcd" if key in row]
+    answer = _need(row, "answer").upper()
+    if not isinstance(choices, list) or not 2 <= len(choices) <= len(_LETTERS):
+        raise Skip("no list of choices")
+    letters = dict(zip(map(str, range(len(choices))), _LETTERS, strict=False))
+    if (letter := letters.get(answer, answer)) not in letters.values():
+        raise Skip("an answer that is none of the choices")
+    prompt = f"{_need(row, 'question')}\n{_options(choices)}\nReply with only the letter of the right option."
+    return Item(messages=user(prompt), scorer="choice", references=[letter], max_tokens=8)
+
+
+def qa(row: Row, folder: Path) -> Item:
+    answers = _unpacked(row.get("answers", row.get("answer")))
+    if answers is None:
+        raise Skip("no answers")
+    answers = answers.get("text", []) if isinstance(answers, dict) else answers
+    references = [text for answer in (answers if isinstance(answers, list) else [answers]) if (text := text_of(answer))]
+    prompt = (
+        f"{_need(row, 'context')}\n\nQuestion: {_need(row, 'question')}\n"
+        f"Reply with only the words of the passage that answer it, or with: {scoring.NO_ANSWER}"
+    )
+    return Item(messages=user(prompt), scorer="qa", references=references or [scoring.NO_ANSWER], max_tokens=24)
+
+
+def summarization(row: Row, folder: Path) -> Item:
+    prompt = f"{_need(row, 'article', 'document')}\n\nSummarize this in three sentences at most."
+    return Item(messages=user(prompt), scorer="rouge", references=[_need(row, "highlights", "summary")])
+
+
+def sql(row: Row, folder: Path) -> Item:
+    name = Path(_need(row, "db_id")).name
+    places = [parent / name / f"{name}.sqlite" for parent in (folder / "database", folder.parent / "database", folder)]
+    if not (found := next((path for path in places if path.is_file()), None)):
+        raise Skip("no database/<db_id>/<db_id>.sqlite beside the file")
+    return sql_item(str(found), _need(row, "question"), _need(row, "query"))
+
+
+def sql_item(database: str, question: str, query: str) -> Item:
+    try:
+        with contextlib.closing(scoring.open_database(database)) as connection:
+            tables = connection.execute("SELECT sql FROM sqlite_master WHERE type = 'table'").fetchall()
+            connection.execute(f"EXPLAIN {query}")
+    except sqlite3.Error:
+        raise Skip("a reference query that does not run") from None
+    schema = "\n".join(f"{table};" for (table,) in tables)
+    prompt = f"Question: {question}\n\n{schema}\n\nReply with only one SQLite query that answers the question."
+    return Item(messages=user(prompt), scorer="sql", references=[query], key=database, max_tokens=96)
+
+
+def longbench(row: Row, folder: Path) -> Item:
+    options = _options([_need(row, f"choice_{letter}") for letter in "abcd"])
+    prompt = (
+        f"{_need(row, 'context')}\n\nQuestion about the text above: {_need(row, 'question')}\n{options}\n\n"
+        'Reply in the form "The correct answer is (X)", where X is the letter.'
+    )
+    group = "/".join(text_of(row[key]) for key in ("difficulty", "length") if row.get(key)) or None
+    return Item(messages=user(prompt), scorer="longbench", references=[_need(row, "answer").upper()], subtask=group)
+
+
+def mrcr(row: Row, folder: Path) -> Item:
+    answer = _need(row, "answer")
+    return Item(
+        messages=messages_of(_unpacked(row.get("prompt")), merge=False),
+        scorer="mrcr",
+        references=[answer],
+        key=_need(row, "random_string_to_prepend"),
+        max_tokens=len(answer) // 2 + 64,
+        subtask=f"{row['n_needles']} needles" if row.get("n_needles") else None,
+    )
+
+
+def custom(row: Row, folder: Path) -> Item:
+    """The user's own: `prompt`, `reference` or `references`, and optionally `metric`."""
+    given: Any = next(
+        (row[key] for key in ("references", "reference", "outputs", "answer") if row.get(key) is not None), []
+    )
+    given = _unpacked(given) if "references" in row else given
+    references = [text for value in (given if isinstance(given, list) else [given]) if (text := text_of(value).strip())]
+    metric = text_of(row.get("metric")).lower() or ("all" if "outputs" in row else "qa")
+    if not references:
+        raise Skip("no reference")
+    if metric not in ("qa", "choice", "rouge", "all", "part", "2steps"):
+        raise Skip("a metric other than qa, choice, rouge, all, part or 2steps")
+    messages = messages_of(row["messages"]) if "messages" in row else user(_need(row, "prompt", "input", "question"))
+    return Item(messages=messages, scorer=metric, references=references)
+
+
+LAYOUTS: dict[str, Callable[[Row, Path], Item]] = {
+    layout.__name__: layout for layout in (mmlu, qa, summarization, sql, longbench, mrcr)
+}
