@@ -26,7 +26,7 @@ import macbench
 from macbench.backends.local import llama_cpp, mlx
 from macbench.base import stats
 from macbench.core.backend import Backend, Request
-from macbench.core.plan import Engine
+from macbench.core.plan import EngineSettings
 from macbench.core.records import Chunks, Record
 from macbench.models import describe, llama
 from macbench.models.convert import build
@@ -123,7 +123,10 @@ def main() -> None:
     options = parser.parse_args()
     folder = hub.fetch(hub.locate(options.model))
     file = build.build(describe.describe(folder), "gguf", "Q8_0", False, print)
-    on_mlx, on_llama = mlx.Mlx(folder, Engine(), set(), 0, None), llama_cpp.LlamaCpp(file, Engine(), set(), 0, None)
+    on_mlx, on_llama = (
+        mlx.Mlx(folder, EngineSettings(), set(), 0, None),
+        llama_cpp.LlamaCpp(file, EngineSettings(), set(), 0, None),
+    )
     for backend in (on_mlx, on_llama):
         backend.prepare(1, len(PROMPT) + TOKENS)
     print("| Against | Theirs, tokens/s | macbench, tokens/s | Ratio (95% interval) |\n|---|--:|--:|--:|")

@@ -34,7 +34,7 @@ def test_equal_engines_rarely_get_a_winner_and_intervals_cover_the_truth(noise, 
 
 def test_a_tie_a_winner_and_the_trials_that_would_settle_the_rest():
     judged = [
-        compare.judge(stats.Estimate(log, error, 2), False, 0.02, 4)
+        compare.judge(stats.LogMean(log, error, 2), False, 0.02, 4)
         for log, error in ((0, 0.001), (0.2, 0.01), (0.06, 0.02))
     ]
     assert [(ratio.verdict, ratio.trials_needed) for ratio in judged] == [

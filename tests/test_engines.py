@@ -12,7 +12,7 @@ import macbench
 from macbench.backends.local.llama_cpp import LlamaCpp
 from macbench.backends.local.mlx import Mlx
 from macbench.core.backend import Request
-from macbench.core.plan import Engine
+from macbench.core.plan import EngineSettings
 from macbench.core.records import Done
 from macbench.models.convert import to_gguf
 from macbench.models.stores import hub
@@ -69,7 +69,7 @@ def engine(request, tiny_model, tmp_path):
     to_gguf.convert(tiny_model("qwen3"), tmp_path / "model.gguf", "F32")
     kind, path = (Mlx, tiny_model("qwen3")) if request.param == "mlx" else (LlamaCpp, tmp_path / "model.gguf")
     # On Metal, llama.cpp aborts at exit if a model is still loaded.
-    with closing(kind(path, Engine(threads=1, prefill_step=16), set(), 0, None)) as backend:
+    with closing(kind(path, EngineSettings(threads=1, prefill_step=16), set(), 0, None)) as backend:
         yield backend
 
 

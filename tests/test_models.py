@@ -15,7 +15,7 @@ from tokenizers.processors import TemplateProcessing
 import macbench
 from macbench.backends.local import mlx as mlx_backend
 from macbench.backends.local.llama_cpp import LlamaCpp
-from macbench.core.plan import Engine
+from macbench.core.plan import EngineSettings
 from macbench.models import llama, tensors, tokenizer
 from macbench.models.convert import to_gguf, to_mlx
 from macbench.models.describe import describe
@@ -35,8 +35,8 @@ def test_both_engines_give_the_same_logits(tiny_model, tmp_path, kind):
     folder = tiny_model(kind)
     to_gguf.convert(folder, converted := tmp_path / "model.gguf", "F32")
     ids = tokenizer.load(folder).encode(FIXED_TEXT)[:80]
-    ours = logits(mlx_backend.Mlx(folder, Engine(), set(), 0, None), ids)
-    theirs = logits(LlamaCpp(converted, Engine(threads=1), set(), 0, None), ids)
+    ours = logits(mlx_backend.Mlx(folder, EngineSettings(), set(), 0, None), ids)
+    theirs = logits(LlamaCpp(converted, EngineSettings(threads=1), set(), 0, None), ids)
     assert np.abs(ours - theirs).mean() < 0.02 * ours.std()
 
 

@@ -22,22 +22,22 @@ from macbench.workloads import datasets
 from macbench.workloads.sources import prose, rows
 from macbench.workloads.sources.items import Item
 from macbench.workloads.sources.prompts import Openings, Prompts
-from macbench.workloads.sources.sizer import Meter, user
+from macbench.workloads.sources.sizer import PromptSizer, user
 from macbench.workloads.tasks import layouts, ruler, scoring
 from macbench.workloads.tasks.quizzes import QUIZZES
 
 
 @pytest.fixture(scope="module")
-def meter(smol):
-    return Meter(tokenizer.load(hub.fetch(hub.locate(smol))), Sizing(overhead_tokens=30, head_tokens=24))
+def sizer(smol):
+    return PromptSizer(tokenizer.load(hub.fetch(hub.locate(smol))), Sizing(overhead_tokens=30, head_tokens=24))
 
 
 @pytest.mark.parametrize("kind", prose.KINDS)
-def test_prompts_have_the_exact_length_after_the_template_and_their_own_first_token(meter, kind):
-    prompts = Prompts(meter, Openings(meter, "salt"), Random(0))
+def test_prompts_have_the_exact_length_after_the_template_and_their_own_first_token(sizer, kind):
+    prompts = Prompts(sizer, Openings(sizer, "salt"), Random(0))
     for tokens in (36, 49, 200, 1000):
         encoded = [
-            meter.tokenizer.encode_chat(request.messages) for request in islice(prompts.fresh(tokens, 1, kind, 5), 20)
+            sizer.tokenizer.encode_chat(request.messages) for request in islice(prompts.fresh(tokens, 1, kind, 5), 20)
         ]
         assert {len(ids) for ids in encoded} == {tokens} and len({ids[24] for ids in encoded}) == 20
 
@@ -182,7 +182,7 @@ def test_worked_examples(scorer, references, answer, expected):
     assert list(scoring.score(item, answer).values()) == pytest.approx(expected)
 
 
-def an_item(name, meter):
+def an_item(name, sizer):
     """With its perfect answer."""
     if name == "longbench":
         item = layouts.longbench(
@@ -194,19 +194,19 @@ def an_item(name, meter):
             {"prompt": json.dumps(user("a") + user("b")), "answer": "k9poem", "random_string_to_prepend": "k9"}, Path()
         )
     else:
-        item = QUIZZES[name](Random(3)) if name in QUIZZES else next(ruler.items(name, meter, Random(3), 1500))
+        item = QUIZZES[name](Random(3)) if name in QUIZZES else next(ruler.items(name, sizer, Random(3), 1500))
     return item, " ".join(item.references)
 
 
 @pytest.mark.parametrize("name", [*QUIZZES, *(f"ruler:{name}" for name in ruler.SUBTASKS), "longbench", "mrcr"])
-def test_perfect_wrong_empty_and_echoed_answers(meter, name):
-    item, perfect = an_item(name, meter)
+def test_perfect_wrong_empty_and_echoed_answers(sizer, name):
+    item, perfect = an_item(name, sizer)
     answers = [perfect, "Zebras yodel", "", item.messages[-1]["content"]]
     right, wrong, empty, echo = (next(iter(scoring.score(item, answer).values())) for answer in answers)
     assert (right, wrong, empty) == (1, 0, 0) and echo < (0.5 if name == "summarization" else 0.01)
     if name.startswith("ruler"):
         assert all(reference in answers[3] for reference in item.references)
-        assert len(meter.tokenizer.encode_chat(item.messages)) == pytest.approx(1500, rel=0.08)
+        assert len(sizer.tokenizer.encode_chat(item.messages)) == pytest.approx(1500, rel=0.08)
 
 
 def test_sql_is_scored_by_its_rows_on_a_database_that_cannot_be_harmed(tmp_path, monkeypatch):

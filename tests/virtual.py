@@ -6,7 +6,7 @@ from random import Random
 
 from macbench.core import store
 from macbench.core.backend import Chunk, Request
-from macbench.core.plan import Engine, Plan, Seeds, Target
+from macbench.core.plan import EngineSettings, Plan, Seeds, Target
 from macbench.core.records import (
     FORMAT,
     BackendInfo,
@@ -62,7 +62,7 @@ def simulate(
     parent, points, backend=VirtualBackend, telemetry=None, machine=MACHINE, weights=None, model="model", **settings
 ):
     """A whole run folder. `backend()` makes each trial's backend, and `telemetry(start, end)` gives its samples."""
-    target = Target(label="virtual", backend="virtual", model=model, engine=Engine(), points=points)
+    target = Target(label="virtual", backend="virtual", model=model, engine=EngineSettings(), points=points)
     plan = Plan(
         **({"name": "virtual", "kind": "run", "trials": 1} | settings), targets=[target], seeds=Seeds(0, 0, 0), salt=0
     )

@@ -11,7 +11,7 @@ Floats = NDArray[np.float64]
 Z_95 = 1.959964
 
 
-class Estimate(NamedTuple):
+class LogMean(NamedTuple):
     """A mean of logarithms, with its standard error and degrees of freedom (0 when there is no spread to go by)."""
 
     log: float
@@ -31,16 +31,16 @@ def t_95(df: float) -> float:
     return float(stdtrit(df, 0.975))
 
 
-def log_mean(values: Sequence[float]) -> Estimate:
+def log_mean(values: Sequence[float]) -> LogMean:
     logs, n = np.log(values), len(values)
-    return Estimate(float(logs.mean()), float(logs.std(ddof=1)) / math.sqrt(n) if n > 1 else 0.0, n - 1)
+    return LogMean(float(logs.mean()), float(logs.std(ddof=1)) / math.sqrt(n) if n > 1 else 0.0, n - 1)
 
 
 def geometric_mean(values: Sequence[float]) -> float:
     return math.exp(log_mean(values).log)
 
 
-def paired_ratio(a: Sequence[float], b: Sequence[float], b_ran_first: Sequence[bool]) -> Estimate:
+def paired_ratio(a: Sequence[float], b: Sequence[float], b_ran_first: Sequence[bool]) -> LogMean:
     """b/a from trials run back to back.
 
     A steady drift favours whichever side ran first. With four pairs or more that effect is fitted and taken out, so it
@@ -51,17 +51,17 @@ def paired_ratio(a: Sequence[float], b: Sequence[float], b_ran_first: Sequence[b
         return log_mean(ratios.tolist())
     design = np.column_stack([np.ones(len(ratios)), np.where(b_ran_first, 1.0, -1.0)])
     coefficients, errors, df = least_squares(design, np.log(ratios))
-    return Estimate(float(coefficients[0]), float(errors[0]), df)
+    return LogMean(float(coefficients[0]), float(errors[0]), df)
 
 
-def unpaired_ratio(a: Sequence[float], b: Sequence[float]) -> Estimate:
+def unpaired_ratio(a: Sequence[float], b: Sequence[float]) -> LogMean:
     """b/a with Welch's interval."""
     first, second = log_mean(a), log_mean(b)
     variance = first.error**2 + second.error**2
     if min(first.df, second.df) == 0 or variance == 0:
-        return Estimate(second.log - first.log, 0.0, min(first.df, second.df))
+        return LogMean(second.log - first.log, 0.0, min(first.df, second.df))
     df = variance**2 / (first.error**4 / first.df + second.error**4 / second.df)
-    return Estimate(second.log - first.log, math.sqrt(variance), df)
+    return LogMean(second.log - first.log, math.sqrt(variance), df)
 
 
 def least_squares(design: Floats, observed: Floats, robust: bool = False) -> tuple[Floats, Floats, int]:

@@ -93,7 +93,7 @@ class Point(Struct, frozen=True, kw_only=True):
         return " ".join(filter(None, [load, source, sizes, *extras]))
 
 
-class Engine(Struct, kw_only=True):
+class EngineSettings(Struct, kw_only=True):
     """Settings as asked for. What the engine made of them is recorded with each trial."""
 
     threads: int | None = None
@@ -123,7 +123,7 @@ class Target(Struct, kw_only=True):
     model: str | None
     quant: str | None = None
     url: str | None = None
-    engine: Engine
+    engine: EngineSettings
     points: list[Point]
 
 

@@ -247,7 +247,7 @@ class Divergence(Struct):
     same_top: list[bool]
 
 
-class QualityRecord(Struct, kw_only=True):
+class FidelityRecord(Struct, kw_only=True):
     """quality.json. Keys are indexes of targets."""
 
     nll: dict[int, list[float]] = {}

@@ -18,7 +18,7 @@ import msgspec
 from macbench.base import paths
 from macbench.base.errors import InputError, RunError
 from macbench.core.plan import Point
-from macbench.core.records import FORMAT, Ended, Event, QualityRecord, Record, RunRecord, Telemetry, TrialRecord
+from macbench.core.records import FORMAT, Ended, Event, FidelityRecord, Record, RunRecord, Telemetry, TrialRecord
 
 T = TypeVar("T")
 MANIFEST = "sha256.json"
@@ -61,7 +61,7 @@ class StoredRun:
     path: Path
     record: RunRecord
     trials: list[Trial]  # of a trial that was tried again on resuming, the last attempt
-    quality: QualityRecord | None
+    quality: FidelityRecord | None
     unreadable: list[str]
 
 
@@ -240,7 +240,7 @@ def read(folder: Path) -> StoredRun:
             unreadable.append(f"trials/{path.name}")
     if (folder / "quality.json").exists():
         try:
-            quality = msgspec.json.decode((folder / "quality.json").read_bytes(), type=QualityRecord)
+            quality = msgspec.json.decode((folder / "quality.json").read_bytes(), type=FidelityRecord)
         except (OSError, *_UNREADABLE):
             unreadable.append("quality.json")
     return StoredRun(folder, record, list(trials.values()), quality, unreadable)

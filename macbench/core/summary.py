@@ -86,7 +86,7 @@ class Turn(Struct):
     ttft_ms: float | None
 
 
-class Quality(Struct, kw_only=True):
+class TaskScore(Struct, kw_only=True):
     task: str
     n: int
     metric: str
@@ -152,7 +152,7 @@ class PointSummary(Struct, kw_only=True):
     thermal: Thermal | None
     cache: Cache | None
     turns: list[Turn]
-    quality: Quality | None
+    quality: TaskScore | None
     steady_state: SteadyState | None
     settings: dict[str, Any]
     prompts_sha256: str

@@ -16,7 +16,7 @@ from macbench.backends.remote.wire import is_loopback
 from macbench.backends.servers import profiles
 from macbench.base.errors import InputError
 from macbench.base.text import HIDDEN, scrubbed
-from macbench.core.plan import MLPERF_SEED_SET_A, URL_BACKEND, Engine, Finding, Kind, Plan, Seeds, Target
+from macbench.core.plan import MLPERF_SEED_SET_A, URL_BACKEND, EngineSettings, Finding, Kind, Plan, Seeds, Target
 from macbench.core.records import Machine
 from macbench.models import names
 from macbench.models.stores import aliases
@@ -192,7 +192,7 @@ def _targets(
     for model, (backend, url) in pairs:
         supplied = backend != URL_BACKEND and profiles.file_format(backend)
         own = {key: value for key, value in by_model.get(model, {}).items() if key not in flags}
-        engine = Engine(**_scoped(settings | own, "engine"))
+        engine = EngineSettings(**_scoped(settings | own, "engine"))
         engine.extra_body = _without_secrets(engine.extra_body)
         expanded = expand.expand([workload | _scoped(own, "workload") for workload in workloads])
         for point in expanded:

@@ -13,7 +13,7 @@ from scipy.special import log_softmax
 
 from macbench.base.errors import MacbenchError
 from macbench.core.plan import Finding, Plan
-from macbench.core.records import Divergence, Machine, QualityRecord
+from macbench.core.records import Divergence, FidelityRecord, Machine
 from macbench.runner.provision import Provision, too_large
 from macbench.runner.visit import LONG_PATIENCE_S, Visit
 from macbench.runner.worker.commands import Predict
@@ -65,8 +65,8 @@ def _in_process(provision: Provision) -> Provision:
 
 def measure(
     plan: Plan, sides: dict[int, Provision], machine: Machine, start: Callable[[Provision, str], Visit]
-) -> QualityRecord:
-    record = QualityRecord()
+) -> FidelityRecord:
+    record = FidelityRecord()
     with tempfile.TemporaryDirectory(prefix="macbench-") as folder:
 
         def predict(provision: Provision, name: str) -> Predictions | None:

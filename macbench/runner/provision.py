@@ -17,7 +17,7 @@ from macbench.core.progress import Progress
 from macbench.core.records import Machine, Weights
 from macbench.models import llama, names
 from macbench.models.stores import aliases, hub
-from macbench.models.stores.hub import Source
+from macbench.models.stores.hub import ModelFiles
 from macbench.planning.resolve import Private
 from macbench.telemetry.machine import usable_memory_bytes
 from macbench.workloads.trial import beyond_context
@@ -32,7 +32,7 @@ class Provision:
     target: Target
     profile: Profile | None = None
     server: Server | None = None  # one that is already running
-    source: Source | None = None
+    source: ModelFiles | None = None
     weights: Weights | None = None
     original: Weights | None = None  # what `weights` was built from
     tokenizer: Path | None = None
@@ -73,7 +73,7 @@ def tokens_of(point: Point) -> int:
     return (point.prompt_tokens or 0) + (turns or point.output_tokens or 128)
 
 
-def _locate(target: Target, name: str, file_format: str) -> Source:
+def _locate(target: Target, name: str, file_format: str) -> ModelFiles:
     base, quant = names.split_quant(name)
     quant = target.quant or quant
     found = aliases.build_for(base, file_format, requantize=bool(quant))
@@ -157,7 +157,7 @@ def fetch(plan: Plan, provision: Provision, machine: Machine, progress: Progress
         provision.tokenizer = hub.fetch(found, weights=found.format == "gguf")
 
 
-def _obtain(source: Source, file_format: str, same: bool, progress: Progress) -> tuple[Weights, Weights]:
+def _obtain(source: ModelFiles, file_format: str, same: bool, progress: Progress) -> tuple[Weights, Weights]:
     from macbench.models import describe
     from macbench.models.convert import build
 

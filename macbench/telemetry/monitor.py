@@ -31,7 +31,7 @@ class Heat(NamedTuple):
 
 class Monitor:
     def __init__(self) -> None:
-        self.sources = power.Sources()
+        self.sources = power.Samplers()
         self.failure: RunError | None = None
         self._sink: Callable[[Telemetry], None] | None = None
         self._watcher = processes.Watcher()

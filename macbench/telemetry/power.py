@@ -28,7 +28,7 @@ _REMEDY = "`macbench doctor` shows how to get power readings."
 class Reader(Protocol):
     damaged: int
 
-    def feed(self, data: bytes) -> Iterator[powermetrics.Sample]: ...
+    def feed(self, data: bytes) -> Iterator[powermetrics.PowerSample]: ...
 
 
 class Unavailable(Exception):
@@ -39,7 +39,7 @@ class NeedsPassword(Unavailable):
     pass
 
 
-class Source:
+class Sampler:
     """A program that prints power samples, read on a thread that stamps each one as it arrives."""
 
     def __init__(
@@ -107,7 +107,7 @@ class Source:
         self._errors.close()
 
 
-def start(name: str, sink: Callable[[Power], None]) -> Source:
+def start(name: str, sink: Callable[[Power], None]) -> Sampler:
     """Start a source and wait for its first sample. Under a pinned sudoers rule no other probe would work."""
     label, sudo = f"custom ({name} stand-in)" if darwin.stand_in() else name, False
     reader: Reader
@@ -131,7 +131,7 @@ def start(name: str, sink: Callable[[Power], None]) -> Source:
         if not major.isdigit() or int(major) >= 27:
             raise Unavailable("is not used from macOS 27 on, where its counters freeze")
         command, reader = [sys.executable, "-P", "-m", "macbench.telemetry.sensors.ioreport"], lines.IOReportReader()
-    source = Source(label, command, reader, sink, sudo)
+    source = Sampler(label, command, reader, sink, sudo)
     try:
         source.await_sample()
     except BaseException:
@@ -148,9 +148,9 @@ def ask_for_password() -> bool:
 
 
 @dataclass
-class Sources:
-    energy: Source | None = None
-    running: list[Source] = field(default_factory=list)
+class Samplers:
+    energy: Sampler | None = None
+    running: list[Sampler] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
 
     def stop(self) -> None:
@@ -158,7 +158,7 @@ class Sources:
             source.stop()
 
 
-def choose(wanted: str, sink: Callable[[Power], None], sources: Sources) -> None:
+def choose(wanted: str, sink: Callable[[Power], None], sources: Samplers) -> None:
     """Fill in `sources`, which the caller stops. A password is asked for only when no source works without one."""
     if wanted == "remote":
         return  # each point says why it has no energy

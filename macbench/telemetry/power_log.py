@@ -11,7 +11,7 @@ from macbench.base.errors import RunError
 from macbench.base.text import open_text
 from macbench.core.plan import Finding
 from macbench.core.records import RAILS
-from macbench.telemetry.sensors.powermetrics import MAX_SAMPLE_BYTES, PlistReader, Sample, TextReader
+from macbench.telemetry.sensors.powermetrics import MAX_SAMPLE_BYTES, PlistReader, PowerSample, TextReader
 
 
 class LogTotals(Struct, kw_only=True):
@@ -36,7 +36,7 @@ def total(path: Path) -> LogTotals:
         head = file.read(2**16)
         reader = PlistReader() if "<?xml" in head or "<plist" in head else TextReader()
 
-        def samples() -> Iterator[Sample]:
+        def samples() -> Iterator[PowerSample]:
             block, since_sample = head, 0
             while block and since_sample <= 2 * MAX_SAMPLE_BYTES:
                 since_sample += len(block)

@@ -34,7 +34,7 @@ _HUB_FILE = re.compile(
 
 
 @dataclass
-class Sample:
+class Draw:
     items: list[Item]
     finding: Finding
 
@@ -66,7 +66,7 @@ def _path(name: str) -> tuple[Path, str]:
     return path, f"{match[1]}@{path.parents[match[4].count('/')].name[:10]}/{match[4]}"
 
 
-def sample(name: str, task: str | None, size: int, seed: int) -> Sample:
+def sample(name: str, task: str | None, size: int, seed: int) -> Draw:
     path, shown = _path(name)
     layout = layouts.LAYOUTS.get(task, layouts.custom) if task else chats.prompt
     random, usable, skipped = Random(seed), 0, Counter[str]()
@@ -92,5 +92,5 @@ def sample(name: str, task: str | None, size: int, seed: int) -> Sample:
     random.shuffle(kept)
     message = f"{shown} has {units.plural(usable, 'usable record')}."
     if skipped:
-        return Sample(kept, Finding("records_skipped", f"{message} Skipped {skipped.total():,}: {reasons}."))
-    return Sample(kept, Finding("dataset", message, "note"))
+        return Draw(kept, Finding("records_skipped", f"{message} Skipped {skipped.total():,}: {reasons}."))
+    return Draw(kept, Finding("dataset", message, "note"))

@@ -39,7 +39,7 @@ def script(point: Point, prompts: Prompts, items: list[Item], round_index: int, 
     elif point.task in QUIZZES:
         source = (_from_item(point, prompts, QUIZZES[point.task](prompts.random)) for _ in count())
     elif point.task:
-        generated = ruler.items(point.task, prompts.meter, prompts.random, point.prompt_tokens or 4000, start)
+        generated = ruler.items(point.task, prompts.sizer, prompts.random, point.prompt_tokens or 4000, start)
         source = (_from_item(point, prompts, item) for item in generated)
     elif point.turns:
         source = iter(prompts.conversation(point))
@@ -76,7 +76,7 @@ def _from_item(point: Point, prompts: Prompts, item: Item) -> Request:
     if not item.scorer:
         return prompts.salted(item, output_tokens)
     score = partial(scoring.score, item)
-    return prompts.meter.request(
+    return prompts.sizer.request(
         item.messages, output_tokens, chat=True, exact=False, score=score, subtask=item.subtask
     )
 

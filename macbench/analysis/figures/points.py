@@ -14,7 +14,7 @@ from macbench.base import stats
 from macbench.core.plan import KV_SHARE, Finding, Plan, Point, Target
 from macbench.core.records import Machine, Noted
 from macbench.core.store import Trial
-from macbench.core.summary import Cache, Distribution, Energy, Interval, PointSummary, Quality, Requests, Turn
+from macbench.core.summary import Cache, Distribution, Energy, Interval, PointSummary, Requests, TaskScore, Turn
 
 # The fewest values that put one beyond each percentile.
 SAMPLES_NEEDED = {"mean": 1, "p50": 2, "p90": 10, "p95": 20, "p99": 100}
@@ -215,7 +215,7 @@ def _turns(completed: list[Exchange]) -> list[Turn]:
     return turns
 
 
-def _quality(point: Point, trials: list[Measured], spent: Energy | None) -> Quality | None:
+def _quality(point: Point, trials: list[Measured], spent: Energy | None) -> TaskScore | None:
     """A failed request scores zero. A question asked again adds no evidence, so it counts once, with its mean."""
     asked = [exchange for measured in trials for exchange in (*measured.completed, *measured.failed)]
     names = list(dict.fromkeys(name for e in asked if e.reply and e.reply.scores for name in e.reply.scores))
@@ -234,7 +234,7 @@ def _quality(point: Point, trials: list[Measured], spent: Energy | None) -> Qual
     intervals = {name: Interval(fmean(values), *stats.score_interval(values)) for name, values in by_name.items()}
     subtasks = dict.fromkeys(exchange.reply.subtask for exchange in asked if exchange.reply and exchange.reply.subtask)
     headline = intervals[names[0]].value
-    return Quality(
+    return TaskScore(
         task=point.task,
         n=len(scores(names[0], asked)),
         metric=names[0],

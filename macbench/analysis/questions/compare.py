@@ -7,9 +7,9 @@ from statistics import fmean
 import numpy as np
 
 from macbench.base import stats
-from macbench.base.stats import Estimate
+from macbench.base.stats import LogMean
 from macbench.core.plan import Finding, Plan
-from macbench.core.records import QualityRecord
+from macbench.core.records import FidelityRecord
 from macbench.core.summary import Comparison, Fidelity, PointSummary, Ratio, TargetSummary
 
 # Whether more is better.
@@ -25,7 +25,7 @@ _MOST_TRIALS = 200
 _DRIFT = 0.05
 
 
-def judge(estimate: Estimate, more_is_better: bool, margin: float, trials: int) -> Ratio:
+def judge(estimate: LogMean, more_is_better: bool, margin: float, trials: int) -> Ratio:
     """A winner needs its whole interval beyond the margin, and a tie its whole interval inside it."""
     bounds, edge = estimate.bounds(), 1 + margin
     if not bounds:
@@ -97,7 +97,7 @@ def drift(a: PointSummary, b: PointSummary) -> Iterator[Finding]:
             )
 
 
-def fidelity(index: int, plan: Plan, quality: QualityRecord | None) -> Fidelity | None:
+def fidelity(index: int, plan: Plan, quality: FidelityRecord | None) -> Fidelity | None:
     if not quality or not quality.nll.get(index):
         return None
 

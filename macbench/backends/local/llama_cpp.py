@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from macbench.base.errors import RunError
 from macbench.core.backend import Chunk, Request, shared_length, wait_until
-from macbench.core.plan import Engine
+from macbench.core.plan import EngineSettings
 from macbench.core.records import BackendInfo, Done
 from macbench.models import llama
 
@@ -35,7 +35,9 @@ class _Slot:
 
 
 class LlamaCpp:
-    def __init__(self, path: Path, engine: Engine, end_ids: set[int], seed: int, fast_cores: int | None) -> None:
+    def __init__(
+        self, path: Path, engine: EngineSettings, end_ids: set[int], seed: int, fast_cores: int | None
+    ) -> None:
         self._lib = llama.library()
         self._engine, self._end_ids, self._name = engine, end_ids, path.name
         available = os.cpu_count()

@@ -23,7 +23,7 @@ from numpy.typing import NDArray
 
 from macbench.base.errors import InputError, RunError
 from macbench.core.backend import Chunk, Request, shared_length, wait_until
-from macbench.core.plan import Engine
+from macbench.core.plan import EngineSettings
 from macbench.core.records import BackendInfo, Done
 
 _KV_BITS = {"f16": None, "q8_0": 8, "q4_0": 4}
@@ -54,7 +54,7 @@ def load(path: Path, remote_code: bool) -> Any:
 
 
 class Mlx:
-    def __init__(self, path: Path, engine: Engine, end_ids: set[int], seed: int, draft: Path | None) -> None:
+    def __init__(self, path: Path, engine: EngineSettings, end_ids: set[int], seed: int, draft: Path | None) -> None:
         self._engine, self._end_ids, self._name = engine, end_ids, path.name
         self.model = load(path, engine.trust_remote_code)
         self._draft = load(draft, engine.trust_remote_code) if draft else None

@@ -24,7 +24,7 @@ from macbench.backends.servers.profiles import Profile
 from macbench.base import paths
 from macbench.base.children import Child
 from macbench.base.errors import InputError, RunError
-from macbench.core.plan import Engine, Finding
+from macbench.core.plan import EngineSettings, Finding
 
 _ASK_TIMEOUT_S = 10
 _START_TIMEOUT_S = 900
@@ -133,7 +133,7 @@ def _settle_model(server: Server, listed: list[str], status: int, body: bytes) -
         raise RunError(f"The server lists no model (HTTP {status}: {error_text(body)}). Load one, or name it as MODEL.")
 
 
-def request_body(server: Server, engine: Engine, end_ids: set[int]) -> dict[str, Any]:
+def request_body(server: Server, engine: EngineSettings, end_ids: set[int]) -> dict[str, Any]:
     """Never a seed: it turns batching off in mlx_lm.server. `Http` fills in the values that start with $."""
     body: dict[str, Any] = {"model": server.model, "stream": True, "stream_options": {"include_usage": True}}
     body |= {"max_tokens": "$max_tokens", "temperature": engine.temperature}

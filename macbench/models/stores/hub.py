@@ -25,7 +25,7 @@ _SLOW_TOKENIZER = re.compile(r"vocab\.json|merges\.txt|[^/]*\.(model|tiktoken)")
 
 
 @dataclass
-class Source:
+class ModelFiles:
     """A model that has been found, though perhaps not yet downloaded."""
 
     name: str
@@ -40,14 +40,14 @@ class Source:
     missing_bytes: int | None = 0
 
 
-def locate(name: str, want: str | None = None, remote_code: bool = False) -> Source:
+def locate(name: str, want: str | None = None, remote_code: bool = False) -> ModelFiles:
     """Find MODEL. A repository that holds both formats gives the wanted one."""
     base, quant = names.split_quant(name)
     path = Path(base).expanduser()
     if os.path.isfile(path) and path.suffix != ".gguf" and (path.parent / "config.json").exists():
         path = path.parent
     if os.path.isfile(path):
-        source = Source(name, "gguf", _shards(path.name), quant=quant)
+        source = ModelFiles(name, "gguf", _shards(path.name), quant=quant)
         return _on_disk(source, path.parent)
     if os.path.isdir(path):
         return _on_disk(_choose(name, _listing(path), quant, want, remote_code), path)
@@ -74,31 +74,31 @@ def _shards(file: str) -> list[str]:
     return [_SHARD.sub(f"-{index + 1:05}-of-{match[1]}", file) for index in range(int(match[1]))]
 
 
-def _choose(name: str, files: list[str], quant: str | None, want: str | None, remote_code: bool) -> Source:
+def _choose(name: str, files: list[str], quant: str | None, want: str | None, remote_code: bool) -> ModelFiles:
     tensors = sorted(file for file in files if re.fullmatch(r"model[^/]*\.safetensors", file))
     ggufs = sorted({_shards(file)[0] for file in files if file.endswith(".gguf") and "mmproj" not in file.lower()})
     small = [file for file in files if _SMALL.fullmatch(file) or (remote_code and re.fullmatch(r"\w+\.py", file))]
     if "tokenizer.json" not in small:
         small += filter(_SLOW_TOKENIZER.fullmatch, files)
     if want == "tokenizer" and "tokenizer.json" in small:
-        return Source(name, "safetensors", [], small)
+        return ModelFiles(name, "safetensors", [], small)
     if tensors and "config.json" in small and not (ggufs and want == "gguf"):
-        return Source(name, "safetensors", tensors, small, quant)
+        return ModelFiles(name, "safetensors", tensors, small, quant)
     if not ggufs:
         raise InputError(f"{name} holds no model: neither config.json with model*.safetensors, nor a .gguf file.")
     if len(ggufs) == 1 and not quant:
-        return Source(name, "gguf", _shards(ggufs[0]))
+        return ModelFiles(name, "gguf", _shards(ggufs[0]))
     tag = quant or "Q4_K_M"
     if re.fullmatch(r"(q|int)?[2-68](-?bits?)?", tag, re.I):
         tag = names.quant_for(tag, "gguf")
     ending = re.compile(rf"(^|[-._/]){re.escape(tag.removesuffix('.gguf'))}\.gguf$", re.I)
     if matches := [file for file in ggufs if ending.search(_SHARD.sub("", file))]:
-        return Source(name, "gguf", _shards(min(matches, key=len)))
+        return ModelFiles(name, "gguf", _shards(min(matches, key=len)))
     offered = sorted({re.split(r"[-./]", _SHARD.sub("", file))[-2] for file in ggufs})
     raise InputError(f"{name} has no {tag} file. Add one of these after a colon: {', '.join(offered)}.")
 
 
-def _on_disk(source: Source, folder: Path) -> Source:
+def _on_disk(source: ModelFiles, folder: Path) -> ModelFiles:
     if missing := [file for file in source.weights if not (folder / file).is_file()]:
         raise InputError(f"{source.name} lacks {missing[0]}. Download the model again.")
     source.folder = folder.absolute()
@@ -121,7 +121,7 @@ def _remote_listing(repo: str, revision: str | None) -> tuple[str | None, dict[s
         raise _hub_error(repo, error) from None
 
 
-def _on_hub(source: Source, sizes: dict[str, int | None]) -> Source:
+def _on_hub(source: ModelFiles, sizes: dict[str, int | None]) -> ModelFiles:
     import huggingface_hub as hf
 
     assert source.repo
@@ -163,7 +163,7 @@ def download(repo: str, file: str, revision: str | None = None, repo_type: str =
         raise _hub_error(repo, error) from None
 
 
-def fetch(source: Source, weights: bool = True) -> Path:
+def fetch(source: ModelFiles, weights: bool = True) -> Path:
     """The model's folder, or its first GGUF file. Without `weights`, only the config and tokenizer are fetched."""
     folder = source.folder
     if folder is None:

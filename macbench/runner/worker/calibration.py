@@ -12,7 +12,7 @@ from macbench.workloads.arrivals import Users
 from macbench.workloads.controller import Controller
 from macbench.workloads.sources import prose
 from macbench.workloads.sources.prompts import Openings
-from macbench.workloads.sources.sizer import DEFAULT_TOKENS_PER_WORD, Meter, user
+from macbench.workloads.sources.sizer import DEFAULT_TOKENS_PER_WORD, PromptSizer, user
 
 # The tokens that usually follow the text in a chat template: the end of the turn and the start of the answer.
 _TAIL_TOKENS = 5
@@ -24,7 +24,7 @@ def calibrate(
     # Long enough to average over, and short enough that no server cuts it.
     lengths = (4, 24 if tokenizer else min(max(tokens // 2, 24), 120))
     texts, counts = [], list[int | None]()
-    openings = Openings(Meter(None, Sizing()), f"probe {salt}")
+    openings = Openings(PromptSizer(None, Sizing()), f"probe {salt}")
     for length in lengths:
         words = "".join(islice(prose.words(Random(0), kind), length))
         text, count = _probe(http, controller, openings, words)

@@ -3,14 +3,14 @@
 from msgspec import field
 
 from macbench.backends.servers.server import Server
-from macbench.core.plan import Engine, Point, Seeds
+from macbench.core.plan import EngineSettings, Point, Seeds
 from macbench.core.records import Record
 from macbench.workloads.sources.items import Item
 
 
 class Load(Record, kw_only=True):
     backend: str
-    engine: Engine
+    engine: EngineSettings
     seeds: Seeds
     timeout_s: float
     keep_text: bool = False

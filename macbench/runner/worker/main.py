@@ -29,7 +29,7 @@ from macbench.workloads.controller import Controller
 from macbench.workloads.journal import Journal
 from macbench.workloads.sources import prose
 from macbench.workloads.sources.prompts import Openings, Prompts
-from macbench.workloads.sources.sizer import Meter
+from macbench.workloads.sources.sizer import PromptSizer
 
 _WARMUP_PROMPT_TOKENS = 512
 _WARMUP_OUTPUT_TOKENS = 8
@@ -92,12 +92,12 @@ class Worker:
 
     def prepare(self, order: Prepare) -> None:
         job, point, first_of_its_kind = self._job, order.point, order.point.text not in self._sizings
-        meter = Meter(self._tokenizer, self._sizing(point, order.salt))
-        openings = Openings(meter, order.salt)
+        sizer = PromptSizer(self._tokenizer, self._sizing(point, order.salt))
+        openings = Openings(sizer, order.salt)
         self._point, self._stream = point, f"{point.seed_key} {order.round}"
-        prompts = Prompts(meter, openings, Random(f"{job.seeds.prompts} {self._stream}"))
+        prompts = Prompts(sizer, openings, Random(f"{job.seeds.prompts} {self._stream}"))
         self._script = trial.script(point, prompts, order.items, order.round, job.context_tokens)
-        spare = Prompts(meter, openings, Random(f"{job.seeds.prompts} warm-up"))
+        spare = Prompts(sizer, openings, Random(f"{job.seeds.prompts} warm-up"))
         prompt_tokens = min(point.prompt_tokens or 64, _WARMUP_PROMPT_TOKENS)
         output_tokens = min(point.output_tokens or _WARMUP_OUTPUT_TOKENS, _WARMUP_OUTPUT_TOKENS)
         slots = job.engine.slots_for(point)
@@ -108,7 +108,7 @@ class Worker:
             self._controller.drive(warmups, arrivals.Users(slots), "warmup")
         if self._script.primer:
             self._controller.drive(iter([self._script.primer]), arrivals.Users(1), "prime")
-        self._send([Prepared(self.backend.describe(), meter.sizing), *map(Noted, self._script.findings)])
+        self._send([Prepared(self.backend.describe(), sizer.sizing), *map(Noted, self._script.findings)])
         gc.collect()
         gc.freeze()  # or a full collection would walk the whole model in the middle of a trial
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from datetime import datetime
 from typing import Any
 
-from macbench.telemetry.sensors.powermetrics import MAX_SAMPLE_BYTES, Sample
+from macbench.telemetry.sensors.powermetrics import MAX_SAMPLE_BYTES, PowerSample
 
 INTERVAL_MS = 250
 
@@ -17,7 +17,7 @@ class _LineReader(ABC):
         self._rest = b""
         self.damaged = 0
 
-    def feed(self, data: bytes) -> Iterator[Sample]:
+    def feed(self, data: bytes) -> Iterator[PowerSample]:
         *lines, self._rest = (self._rest[:MAX_SAMPLE_BYTES] + data).split(b"\n")
         for line in filter(bytes.strip, lines):
             try:
@@ -27,7 +27,7 @@ class _LineReader(ABC):
                 self.damaged += 1
 
     @abstractmethod
-    def _sample(self, line: dict[str, Any]) -> Sample | None: ...
+    def _sample(self, line: dict[str, Any]) -> PowerSample | None: ...
 
 
 def _measured(value: Any) -> float | None:
@@ -35,14 +35,14 @@ def _measured(value: Any) -> float | None:
 
 
 class IOReportReader(_LineReader):
-    def _sample(self, line: dict[str, Any]) -> Sample:
-        return Sample(int(line["elapsed_ns"]), {rail: float(joules) for rail, joules in line["joules"].items()})
+    def _sample(self, line: dict[str, Any]) -> PowerSample:
+        return PowerSample(int(line["elapsed_ns"]), {rail: float(joules) for rail, joules in line["joules"].items()})
 
 
 class MacmonReader(_LineReader):
     _last: datetime | None = None
 
-    def _sample(self, line: dict[str, Any]) -> Sample | None:
+    def _sample(self, line: dict[str, Any]) -> PowerSample | None:
         """macmon gives watts and no window, so the window is the time since its last line."""
         last, self._last = self._last, datetime.fromisoformat(line["timestamp"])
         if last is None:
@@ -57,7 +57,7 @@ class MacmonReader(_LineReader):
         if (system := _measured(line.get("sys_power"))) and system != line.get("all_power"):
             watts["system"] = system
         temperatures = [_measured(value) or 0 for value in (line.get("temp") or {}).values()]
-        return Sample(
+        return PowerSample(
             round(seconds * 1e9),
             {rail: value * seconds for rail, value in watts.items()},
             gpu_mhz=_measured(line.get("gpu_freq_mhz") or (line.get("gpu_usage") or [0])[0]) or None,

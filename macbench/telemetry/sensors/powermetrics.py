@@ -19,7 +19,7 @@ _FACTS = {"Machine model": "hw_model", "OS version": "os_build"}
 
 
 @dataclass
-class Sample:
+class PowerSample:
     elapsed_ns: int
     joules: dict[str, float] = field(default_factory=dict)
     gpu_mhz: float | None = None
@@ -35,7 +35,7 @@ class PlistReader:
         self.damaged = 0
         self.facts: dict[str, str] = {}
 
-    def feed(self, data: bytes) -> Iterator[Sample]:
+    def feed(self, data: bytes) -> Iterator[PowerSample]:
         searched = max(len(self._buffer) - 8, 0)
         self._buffer += data
         # The NUL between documents comes with the next one, so waiting for it would run a sample late.
@@ -50,11 +50,11 @@ class PlistReader:
             self._buffer.clear()
             self.damaged += 1
 
-    def finish(self) -> Iterator[Sample]:
+    def finish(self) -> Iterator[PowerSample]:
         self.damaged += self._buffer.count(b"<?xml")
         return iter(())
 
-    def _sample(self, text: bytes) -> Sample | None:
+    def _sample(self, text: bytes) -> PowerSample | None:
         if re.search(rb"<key>is_delta</key>\s*<false/>", text[:1000]):
             return None  # a total since boot, or a summary of the run
         elapsed = _number(text, b"elapsed_ns")
@@ -66,7 +66,7 @@ class PlistReader:
                 name: _string(text, key) or ""
                 for name, key in (("hw_model", b"hw_model"), ("os_build", b"kern_osversion"))
             }
-        sample = Sample(round(elapsed), thermal=_string(text, b"thermal_pressure"))
+        sample = PowerSample(round(elapsed), thermal=_string(text, b"thermal_pressure"))
         # A process list comes before these sections and has keys of the same names.
         processor, gpu = text.find(b"<key>processor</key>"), text.rfind(b"<key>gpu</key>")
         if processor >= 0:
@@ -114,17 +114,17 @@ def _number(text: bytes, key: bytes, start: int = 0, end: int | None = None, las
 class TextReader:
     def __init__(self) -> None:
         self._rest = ""
-        self._sample: Sample | None = None
+        self._sample: PowerSample | None = None
         self.damaged = 0
         self.facts: dict[str, str] = {}
 
-    def feed(self, data: bytes) -> Iterator[Sample]:
+    def feed(self, data: bytes) -> Iterator[PowerSample]:
         *lines, rest = (self._rest + data.decode(errors="replace")).split("\n")
         self._rest = rest[:4096]
         for line in lines:
             yield from self._line(line.strip()[:4096])
 
-    def _line(self, line: str) -> Iterator[Sample]:
+    def _line(self, line: str) -> Iterator[PowerSample]:
         if "*** S" in line and "system activity" in line:
             yield from self._close()
             opening = _OPENING.search(line)
@@ -132,7 +132,7 @@ class TextReader:
             if not 0 < elapsed_ms < 1e9:
                 self.damaged += "Sampled" in line
             elif opening and opening[1] == "Sampled":  # a closing summary repeats the whole run
-                self._sample = Sample(round(elapsed_ms * 1e6))
+                self._sample = PowerSample(round(elapsed_ms * 1e6))
         elif (name := line.partition(":")[0]) in _FACTS:
             self.facts.setdefault(_FACTS[name], line.partition(":")[2].strip())
         elif sample := self._sample:
@@ -147,11 +147,11 @@ class TextReader:
             elif name == "Current pressure level":
                 sample.thermal = line.partition(":")[2].strip()
 
-    def _close(self) -> Iterator[Sample]:
+    def _close(self) -> Iterator[PowerSample]:
         if self._sample:
             yield self._sample
         self._sample = None
 
-    def finish(self) -> Iterator[Sample]:
+    def finish(self) -> Iterator[PowerSample]:
         yield from self._line(self._rest.strip())
         yield from self._close()

@@ -9,7 +9,7 @@ from macbench.core.backend import Message, Request, shared_length
 from macbench.core.plan import PASS_SIZE, Point
 from macbench.workloads.sources import prose
 from macbench.workloads.sources.items import Item
-from macbench.workloads.sources.sizer import Meter, user
+from macbench.workloads.sources.sizer import PromptSizer, user
 
 _USER_TURN_TOKENS = 48
 
@@ -17,11 +17,11 @@ _USER_TURN_TOKENS = 48
 class Openings:
     """The first words of each prompt: unique within a run, and by chance of millions to one between runs."""
 
-    def __init__(self, meter: Meter, salt: str) -> None:
+    def __init__(self, sizer: PromptSizer, salt: str) -> None:
         self._random = Random(f"openings {salt}")
-        words = meter.tokenizer.words if meter.tokenizer and meter.exact else []
+        words = sizer.tokenizer.words if sizer.tokenizer and sizer.exact else []
         # Each must also be one token after a space, so that every opening is equally long.
-        self._words = [word for word in words[:: len(words) // 3000 + 1] if meter.count(f"{word} {word}") == 2]
+        self._words = [word for word in words[:: len(words) // 3000 + 1] if sizer.count(f"{word} {word}") == 2]
         self._firsts = cycle(self._random.sample(self._words, len(self._words)))
         self._serial = count(self._random.randrange(80**5))
 
@@ -33,19 +33,19 @@ class Openings:
 
 @dataclass
 class Prompts:
-    meter: Meter
+    sizer: PromptSizer
     openings: Openings
     random: Random
 
     def _body(self, before: str, tokens: int, kind: str) -> str:
         """What follows `before` in a prompt of `tokens` tokens, template included."""
-        budget, ask = tokens - self.meter.sizing.overhead_tokens, f"\n{prose.KINDS[kind][1]}"
-        if self.meter.count(before + ask) + 4 > budget:
+        budget, ask = tokens - self.sizer.sizing.overhead_tokens, f"\n{prose.KINDS[kind][1]}"
+        if self.sizer.count(before + ask) + 4 > budget:
             ask = ""
-        return self.meter.fit(prose.words(self.random, kind), budget, before, ask) + ask
+        return self.sizer.fit(prose.words(self.random, kind), budget, before, ask) + ask
 
     def _request(self, text: str, tokens: int, output_tokens: int, **fields: int | bool) -> Request:
-        request = self.meter.request(user(text), output_tokens, chat=False, **fields)
+        request = self.sizer.request(user(text), output_tokens, chat=False, **fields)
         if request.token_ids:
             # Ids can be made exact at any length, even one too short for an opening.
             request.token_ids = (request.token_ids + request.token_ids[-1:] * tokens)[:tokens]
@@ -63,12 +63,12 @@ class Prompts:
     def cached(self, point: Point) -> Iterator[Request]:
         """The first request primes the cache. The rest share its first `cache_hit` of tokens and no more."""
         assert point.prompt_tokens and point.output_tokens
-        tokens, head = point.prompt_tokens, self.meter.sizing.head_tokens
+        tokens, head = point.prompt_tokens, self.sizer.sizing.head_tokens
         start, opening = self.openings.next(), self.openings.next()
-        tail = self.meter.sizing.overhead_tokens - head + self.meter.count(opening)
+        tail = self.sizer.sizing.overhead_tokens - head + self.sizer.count(opening)
         shared = min(round(point.cache_hit * tokens), tokens - tail)
-        prefix = start + self.meter.fit(prose.words(self.random, point.text), shared - head, start, "\n") + "\n"
-        planned = min(head + self.meter.count(prefix), tokens - 1)
+        prefix = start + self.sizer.fit(prose.words(self.random, point.text), shared - head, start, "\n") + "\n"
+        planned = min(head + self.sizer.count(prefix), tokens - 1)
         bodies = [self._body(prefix + opening, tokens, point.text) for _ in range(min(point.requests or 8, 8))]
         yield self._request(prefix + self.openings.next() + bodies[0], tokens, 1, reuse=True)
         for body in cycle(bodies):
@@ -79,21 +79,21 @@ class Prompts:
         """The replies in the history are scripted, so that every backend is given the same turns."""
         assert point.prompt_tokens and point.output_tokens and point.turns
         opening = self.openings.next()
-        system = opening + self.meter.fit(prose.words(self.random, "article"), point.prompt_tokens, opening)
+        system = opening + self.sizer.fit(prose.words(self.random, "article"), point.prompt_tokens, opening)
         messages: list[Message] = [{"role": "system", "content": system}]
         requests: list[Request] = []
         ask = " Describe in detail what to do next."
         for turn in range(1, point.turns + 1):
-            question = self.meter.fit(prose.words(self.random), _USER_TURN_TOKENS, after=ask)
+            question = self.sizer.fit(prose.words(self.random), _USER_TURN_TOKENS, after=ask)
             messages = [*messages, *user(question.strip() + ask)]
-            request = self.meter.request(messages, point.output_tokens, chat=True, reuse=True, turn=turn)
+            request = self.sizer.request(messages, point.output_tokens, chat=True, reuse=True, turn=turn)
             if requests:
                 last = requests[-1]
                 request.planned_cached = (
                     shared_length(last.token_ids or [], request.token_ids or []) or last.prompt_tokens
                 )
             requests.append(request)
-            reply = self.meter.fit(prose.words(self.random), point.output_tokens)
+            reply = self.sizer.fit(prose.words(self.random), point.output_tokens)
             messages = [*messages, {"role": "assistant", "content": reply.strip()}]
         return requests
 
@@ -101,7 +101,7 @@ class Prompts:
         """A prompt of the user's. The opening keeps duplicates and repeated trials out of the cache."""
         first, *rest = item.messages
         messages = [first | {"content": f"{self.openings.next()} {first['content']}"}, *rest]
-        return self.meter.request(messages, output_tokens, chat=True)
+        return self.sizer.request(messages, output_tokens, chat=True)
 
     def synthetic(self, point: Point) -> Iterator[Request]:
         assert point.prompt_tokens and point.output_tokens

@@ -17,7 +17,7 @@ def user(text: str) -> list[Message]:
 
 
 @dataclass
-class Meter:
+class PromptSizer:
     tokenizer: Tokenizer | None
     sizing: Sizing
 

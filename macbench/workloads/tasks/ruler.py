@@ -9,13 +9,13 @@ from random import Random
 
 from macbench.workloads.sources import prose
 from macbench.workloads.sources.items import Item
-from macbench.workloads.sources.sizer import Meter, user
+from macbench.workloads.sources.sizer import PromptSizer, user
 from macbench.workloads.tasks import quizzes
 
 
 @dataclass
 class _Maker:
-    meter: Meter
+    sizer: PromptSizer
     random: Random
     tokens: int
 
@@ -23,7 +23,7 @@ class _Maker:
         return [prose.made_up_word(number) for number in self.random.sample(range(80**3), amount)]
 
     def filler(self, words: Iterator[str], fixed: str) -> str:
-        return self.meter.fit(words, self.tokens - self.meter.request(user(fixed), 1, chat=True).prompt_tokens)
+        return self.sizer.fit(words, self.tokens - self.sizer.request(user(fixed), 1, chat=True).prompt_tokens)
 
     def hide(self, needles: list[str], question: str, kind: str = "story") -> str:
         """Needles at random depths, in the order given."""
@@ -57,7 +57,7 @@ class _Maker:
         for _ in range(3):
             listing = [word for word, times in zip(words, counts(max(length, 40)), strict=False) for _ in range(times)]
             prompt = f"{' '.join(self.random.sample(listing, len(listing)))}\n\n{question}"
-            length = int(0.99 * length * self.tokens / self.meter.request(user(prompt), 1, chat=True).prompt_tokens)
+            length = int(0.99 * length * self.tokens / self.sizer.request(user(prompt), 1, chat=True).prompt_tokens)
         return _item(prompt, words[:top], max_tokens)
 
     def common(self) -> Item:
@@ -103,11 +103,11 @@ SUBTASKS: dict[str, Callable[[_Maker], Item]] = {
 }
 
 
-def items(task: str, meter: Meter, random: Random, tokens: int, start: int = 0) -> Iterator[Item]:
+def items(task: str, sizer: PromptSizer, random: Random, tokens: int, start: int = 0) -> Iterator[Item]:
     """`ruler` takes every subtask in turn; `ruler:NAME` only that one."""
     names = [task.partition(":")[2]] if ":" in task else list(SUBTASKS)
     for index in count(start):
         name = names[index % len(names)]
-        item = SUBTASKS[name](_Maker(meter, random, tokens))
+        item = SUBTASKS[name](_Maker(sizer, random, tokens))
         item.subtask = name
         yield item
