@@ -11,8 +11,8 @@ import msgspec
 from macbench.base import paths
 from macbench.base.errors import InputError, RunError
 from macbench.base.text import scrub
-from macbench.core import store
-from macbench.core.plan import Finding, Kind
+from macbench.core import codes, store
+from macbench.core.plan import Kind
 from macbench.core.progress import Progress
 from macbench.core.summary import Summary
 from macbench.report import archive
@@ -138,9 +138,7 @@ def measure(
             save_summary(analysis)
             save_page([analysis], outcome.folder / "report.html")
         except RunError as error:
-            progress.warn(
-                Finding("not_saved", "The summary and the report were not saved; `macbench report` rebuilds them.")
-            )
+            progress.warn(codes.NOT_SAVED.of("The summary and the report were not saved;"))
             outcome.error = outcome.error or error
     return outcome, analysis
 

@@ -1,17 +1,15 @@
 """The manual describes the product that is here."""
 
-import json
-import os
 import re
 import shlex
 
+import generate_docs
 import pytest
 import typer.main
 from helpers import ROOT, cli
 from msgspec.structs import replace
 from virtual import MACHINE
 
-import macbench
 from macbench.backends.servers import profiles
 from macbench.cli import main, measure
 from macbench.planning import resolve
@@ -58,23 +56,11 @@ def test_the_examples_load(tmp_path, monkeypatch, capsys):
     assert "decode_tps" in capsys.readouterr().out
 
 
-def test_every_finding_is_explained():
-    source = "".join(path.read_text() for path in ROOT.glob("macbench/**/*.py") if path.name != "mlperf.py")
-    raised = {
-        code for pair in re.findall(r'Finding\(\s*"(\w+)"(?: if [^,]*? else "(\w+)")?', source) for code in pair if code
-    }
-    explained = re.findall(r"(?m)^\| (`.*?) \|", (ROOT / "docs" / "findings.md").read_text())
-    assert raised == set(re.findall(r"`(\w+)`", "".join(explained)))
-
-
 def test_links_lead_somewhere():
     links = [(page, link) for page in PAGES for link in re.findall(r"\]\((?!http)([^)#]+)", page.read_text())]
     assert links and not [link for page, link in links if not (page.parent / link).exists()]
 
 
-@pytest.mark.parametrize("name", ["config", "summary"])
-def test_the_published_schemas_are_current(name):
-    path = ROOT / "docs" / f"{name}.schema.json"
-    if os.environ.get("UPDATE_SCHEMAS"):
-        path.write_text(json.dumps(macbench.schema(name), indent=1) + "\n")
-    assert json.loads(path.read_text()) == macbench.schema(name)
+@pytest.mark.parametrize("name", generate_docs.PAGES)
+def test_each_generated_page_is_current(name):
+    assert (ROOT / "docs" / name).read_text() == generate_docs.PAGES[name](), "run scripts/generate_docs.py"

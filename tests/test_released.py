@@ -15,6 +15,7 @@ from helpers import ROOT, cli, honest, scripted
 
 import macbench
 from macbench.cli import main
+from macbench.core.codes import TOPICS
 
 RELEASES = sorted((ROOT / "tests" / "data" / "released").iterdir())
 RUNS = [run.parent for release in RELEASES for run in sorted(release.glob("*/run.json"))]
@@ -45,6 +46,7 @@ def surface(run):
         "summary": keys_of(macbench.schema("summary")),
         "python": {*public, *(f"Run.{name}" for name in vars(macbench.Run) if not name.startswith("_"))},
         "arguments": {f"{name}({p})" for name, value in functions.items() for p in inspect.signature(value).parameters},
+        "codes": {code.name for topic in TOPICS for code in topic.codes},
         "columns": {f"{name}.{column}" for name, frame in frames.items() for column in frame},
     }
 
@@ -52,7 +54,6 @@ def surface(run):
 @pytest.mark.parametrize("release", RELEASES, ids=lambda release: release.name)
 def test_no_released_name_is_taken_away(release):
     then, now = json.loads((release / "surface.json").read_text()), surface(release / "run")
-    now["codes"] = set(then["codes"])
     assert {kind: set(names) - now[kind] for kind, names in then.items()} == {kind: set() for kind in now}
 
 

@@ -9,7 +9,7 @@ from helpers import ROOT, measure
 from macbench.analysis.figures import conditions
 from macbench.analysis.run import analyse
 from macbench.analysis.verify import verify
-from macbench.core.plan import Finding
+from macbench.core.findings import Finding
 
 
 def mismatches(folder, edit=lambda summary: None):

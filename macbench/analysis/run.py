@@ -16,8 +16,9 @@ from macbench.analysis.figures.trials import Measured, first_prepared
 from macbench.analysis.questions import compare, curves, soak
 from macbench.base import stats, units
 from macbench.base.errors import InputError
-from macbench.core import store
-from macbench.core.plan import IN_PROCESS, Finding, Plan, Point
+from macbench.core import codes, store
+from macbench.core.findings import Finding
+from macbench.core.plan import IN_PROCESS, Plan, Point
 from macbench.core.records import FORMAT, Loaded, Prepared, Routing
 from macbench.core.store import StoredRun
 from macbench.core.summary import Coverage, Experts, PointSummary, Skipped, Summary, TargetSummary
@@ -137,23 +138,17 @@ def _is_complete(plan: Plan, groups: dict[tuple[int, Point], list[Measured]]) ->
 
 def _findings(stored: StoredRun, targets: list[TargetSummary], complete: bool) -> Iterator[Finding]:
     if not complete:
-        yield Finding("partial", "The run stopped before its plan was done. Finish it with --resume.", "invalid")
+        yield codes.PARTIAL.of("The run stopped before its plan was done.")
     damaged = sum(trial.damaged_lines for trial in stored.trials)
     if damaged or stored.unreadable:
         what = ", ".join([units.plural(damaged, "log line")] * bool(damaged) + stored.unreadable)
-        yield Finding(
-            "damaged_logs",
-            f"Could not read {what}, so figures may be wrong. Restore the folder from a copy.",
-            "invalid",
-        )
+        yield codes.DAMAGED_LOGS.of(f"Could not read {what}, so figures may be wrong.")
     if any(target.engine and target.engine.device == "cpu" for target in targets):
-        yield Finding("cpu_run", "This is a CPU run, without Metal. It says nothing about a Mac's GPU.", "note")
+        yield codes.CPU_RUN.of("This is a CPU run, without Metal. It says nothing about a Mac's GPU.")
     for index, target in enumerate(targets):
         own = (trial.last(Prepared) for trial in stored.trials if trial.record.target == index)
         if len({repr(prepared.info.versions) for prepared in own if prepared and target.backend in IN_PROCESS}) > 1:
-            yield Finding(
-                "versions_changed", f"{target.label} was upgraded between trials. Start a new run.", "invalid"
-            )
+            yield codes.VERSIONS_CHANGED.of(f"{target.label} was upgraded between trials.")
     yield from stored.quality.findings if stored.quality else ()
 
 
@@ -233,9 +228,7 @@ def _compare(stored: StoredRun, summary: Summary) -> None:
         refused, findings = compare.equivalence(first, other, kl, bool(quality and index in quality.other_vocabulary))
         summary.findings += findings
         if refused:
-            summary.findings.append(
-                Finding("not_same_model", f"{refused} Check the files, or let --weights same build both.", "invalid")
-            )
+            summary.findings.append(codes.NOT_SAME_MODEL.of(refused))
         theirs = {point.params: point for point in summary.points if point.label == other.label}
         for a in (point for point in summary.points if point.label == first.label and point.params in theirs):
             b = theirs[a.params]
@@ -247,6 +240,6 @@ def _compare(stored: StoredRun, summary: Summary) -> None:
                     f"{a.label} and {b.label} wrote answers of different lengths, "
                     "so only their decode and prompt speeds compare."
                 )
-                summary.findings.append(Finding("unequal_work", message))
+                summary.findings.append(codes.UNEQUAL_WORK.of(message))
                 for name in {"output_tps", "j_per_token"} & summary.comparisons[-1].metrics.keys():
                     del summary.comparisons[-1].metrics[name]

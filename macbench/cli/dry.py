@@ -6,7 +6,8 @@ from typing import Any
 from macbench.base import units
 from macbench.base.errors import MacbenchError
 from macbench.cli.output import console, print_json
-from macbench.core.plan import Finding, Kind
+from macbench.core import codes
+from macbench.core.plan import Kind
 from macbench.planning import resolve
 from macbench.report import terminal
 from macbench.runner import provision
@@ -23,7 +24,7 @@ def show(kind: Kind, options: dict[str, Any], preset: str | None, path: Path | N
                 downloads[f"{source.repo or source.name}/{source.weights[0]}"] = source.missing_bytes
         except MacbenchError as error:
             downloads[target.label] = None
-            findings.append(Finding("unavailable", f"{target.label}: {error}"))
+            findings.append(codes.UNAVAILABLE.of(f"{target.label}: {error}"))
     points, known = sum(len(target.points) for target in plan.targets), sum(filter(None, downloads.values()))
     if as_json:
         print_json(

@@ -5,9 +5,10 @@ from typing import Any, Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
+from macbench.core.findings import Finding
+
 Kind = Literal["run", "compare", "soak", "sweep"]
 Scenario = Literal["single", "batch", "server"]
-Level = Literal["note", "warning", "invalid"]
 IN_PROCESS = ("mlx", "llama.cpp")
 URL_BACKEND = "http"
 # Distinct prompt bodies in a trial, and so the size of one pass in the steady-state search.
@@ -21,19 +22,6 @@ _SEEDING_FIELDS = (
     *("scenario", "prompt_tokens", "output_tokens", "concurrency", "rate", "cache_hit"),
     *("text", "turns", "dataset", "task", "requests", "duration_s"),
 )
-
-
-class Finding(Struct, frozen=True):
-    """Something a reader of the figures must know, with its remedy. `invalid` means that a figure is false."""
-
-    code: str
-    message: str
-    level: Level = "warning"
-
-    @property
-    def rank(self) -> int:
-        """Sorts the gravest first."""
-        return ("invalid", "warning", "note").index(self.level)
 
 
 class Point(Struct, frozen=True, kw_only=True):

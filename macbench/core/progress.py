@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 
-from macbench.core.plan import Finding, Point
+from macbench.core.findings import Finding
+from macbench.core.plan import Point
 from macbench.core.records import Record
 
 

@@ -7,7 +7,8 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from macbench.core.plan import Finding, Plan, Point
+from macbench.core.findings import Finding
+from macbench.core.plan import Plan, Point
 
 FORMAT = 1
 RAILS = ("cpu", "gpu", "ane")

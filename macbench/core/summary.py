@@ -4,7 +4,8 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from macbench.core.plan import Finding, Kind, Point, Scenario, Seeds
+from macbench.core.findings import Finding
+from macbench.core.plan import Kind, Point, Scenario, Seeds
 from macbench.core.records import BackendInfo, Machine, Weights
 
 Verdict = Literal["a", "b", "tie", "inconclusive"]

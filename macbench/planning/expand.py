@@ -6,7 +6,9 @@ from itertools import product
 from msgspec.structs import replace
 
 from macbench.base.errors import InputError
-from macbench.core.plan import Finding, Point
+from macbench.core import codes
+from macbench.core.findings import Finding
+from macbench.core.plan import Point
 from macbench.settings.config import Settings
 
 MAX_POINTS = 2000
@@ -23,7 +25,7 @@ def select(workloads: list[Settings], given: Settings, focus: bool, findings: li
     for key, scenario in _LOAD_KEYS.items():
         if scenario not in scenarios and given.get(key, [1]) != [1]:
             message = f"--{key.replace('_', '-')} was not used: it belongs to the {scenario} scenario."
-            findings.append(Finding("option_unused", message))
+            findings.append(codes.OPTION_UNUSED.of(message))
     displaced: set[str] = set()
     for group in ({"requests", "duration"}, {"concurrency", "rate"}):
         displaced |= group if group & given.keys() else set()

@@ -16,7 +16,8 @@ from macbench.backends.remote.wire import is_loopback
 from macbench.backends.servers import profiles
 from macbench.base.errors import InputError
 from macbench.base.text import HIDDEN, scrubbed
-from macbench.core.plan import MLPERF_SEED_SET_A, URL_BACKEND, EngineSettings, Finding, Kind, Plan, Seeds, Target
+from macbench.core import codes
+from macbench.core.plan import MLPERF_SEED_SET_A, URL_BACKEND, EngineSettings, Kind, Plan, Seeds, Target
 from macbench.core.records import Machine
 from macbench.models import names
 from macbench.models.stores import aliases
@@ -118,7 +119,7 @@ def make(kind: Kind, flags: Settings, preset: str | None, path: Path | None, mac
         settings, workloads = settings | base.cpu.settings, base.cpu.workloads or workloads
         if not {"prompt_tokens", "output_tokens"} <= given.keys() and "task" not in given:
             message = f"Without Metal, the {settings['name']} preset uses its small CPU sizes."
-            findings.append(Finding("cpu_sizes", message, "note"))
+            findings.append(codes.CPU_SIZES.of(message))
     workloads = [expand.with_scenario(_scoped(settings, "workload") | workload) for workload in workloads]
     workloads = workloads if base is chosen else expand.for_own_load(workloads, given)
     focus = kind in ("soak", "sweep") or (base is not chosen and expand.narrows(given))
@@ -130,12 +131,7 @@ def make(kind: Kind, flags: Settings, preset: str | None, path: Path | None, mac
         ]
         if changed or small or path:
             what = ", ".join(OPTIONS[key].flag for key in changed) or ("the CPU sizes" if small else "a config file")
-            findings.append(
-                Finding(
-                    "non_standard",
-                    f"Not a {settings.pop('suite')} result, because of {what}. Compare it only with the like.",
-                )
-            )
+            findings.append(codes.NON_STANDARD.of(f"Not a {settings.pop('suite')} result, because of {what}."))
 
     seed = settings.get("seed", None if kind == "sweep" else 0)
     plan = Plan(

@@ -8,7 +8,8 @@ from rich.live import Live
 from rich.text import Text
 
 from macbench.base import units
-from macbench.core.plan import Finding, Point
+from macbench.core.findings import Finding
+from macbench.core.plan import Point
 from macbench.core.progress import Progress
 from macbench.core.records import Chunks, Done, Mark, Record, heat_rank
 from macbench.report.terminal import line, show_finding

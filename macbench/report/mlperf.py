@@ -14,8 +14,9 @@ from macbench.analysis.figures.exchanges import Exchange
 from macbench.analysis.figures.trials import Measured
 from macbench.analysis.run import Analysis
 from macbench.base.errors import InputError
-from macbench.core import store
-from macbench.core.plan import MLPERF_SEED_SET_A, PASS_SIZE, Finding
+from macbench.core import codes, store
+from macbench.core.findings import Finding
+from macbench.core.plan import MLPERF_SEED_SET_A, PASS_SIZE
 from macbench.core.summary import PointSummary, Summary, TargetSummary
 from macbench.models.names import short
 from macbench.report import tables
@@ -109,7 +110,7 @@ def _curve(summary: Summary, label: str | None) -> list[int]:
 
 
 def _remote(summary: Summary, target: TargetSummary) -> bool:
-    return any(f.code == "remote" for point in summary.points if point.label == target.label for f in point.findings)
+    return any(codes.REMOTE.among(point.findings) for point in summary.points if point.label == target.label)
 
 
 def _spread(values: list[float]) -> dict[str, Any]:

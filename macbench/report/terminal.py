@@ -10,7 +10,7 @@ from rich.text import Text
 
 from macbench.base.text import printable
 from macbench.base.units import figure
-from macbench.core.plan import Finding
+from macbench.core.findings import Finding
 
 if TYPE_CHECKING:
     from macbench.core.summary import Summary

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from macbench.analysis.figures.points import SAMPLES_NEEDED
 from macbench.base import units
 from macbench.base.units import figure, millis, size
-from macbench.core.plan import Finding
+from macbench.core.findings import Finding
 from macbench.core.summary import Comparison, Interval, PointSummary, Ratio, Summary, TargetSummary
 from macbench.models.names import short
 

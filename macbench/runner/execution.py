@@ -12,8 +12,9 @@ from pathlib import Path
 
 from macbench.base.errors import InputError, MacbenchError, RunError
 from macbench.base.text import scrubbed
-from macbench.core import store
-from macbench.core.plan import Finding, Plan
+from macbench.core import codes, store
+from macbench.core.findings import Finding
+from macbench.core.plan import Plan
 from macbench.core.progress import Progress
 from macbench.core.records import FORMAT, Machine, RunRecord
 from macbench.planning.resolve import Private
@@ -77,7 +78,7 @@ def _gather(plan: Plan, private: Private, machine: Machine, progress: Progress) 
             supplies.provisions.pop(index, None)
             if plan.kind == "compare" or len(supplies.failures) == len(plan.targets):
                 raise
-            progress.warn(Finding("trial_failed", f"{plan.targets[index].label}: {error}"))
+            progress.warn(codes.TRIAL_FAILED.of(f"{plan.targets[index].label}: {error}", level="warning"))
 
     for index, target in enumerate(plan.targets):
         with cell(index):

@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 from scipy.special import log_softmax
 
 from macbench.base.errors import MacbenchError
-from macbench.core.plan import Finding, Plan
+from macbench.core import codes
+from macbench.core.plan import Plan
 from macbench.core.records import Divergence, FidelityRecord, Machine
 from macbench.runner.provision import Provision, too_large
 from macbench.runner.visit import LONG_PATIENCE_S, Visit
@@ -76,7 +77,7 @@ def measure(
                     visit.call(Predict(str(path), plan.quality_tokens), LONG_PATIENCE_S)
             except MacbenchError as error:
                 record.findings.append(
-                    Finding("quality_unknown", f"The quality of {name} could not be measured. {error}")
+                    codes.QUALITY_UNKNOWN.of(f"The quality of {name} could not be measured. {error}")
                 )
                 return None
             return Predictions(path)

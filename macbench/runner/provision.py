@@ -12,7 +12,9 @@ from macbench.backends.servers.server import Server, inspect, program
 from macbench.base import units
 from macbench.base.errors import InputError
 from macbench.base.text import without_home
-from macbench.core.plan import IN_PROCESS, KV_SHARE, URL_BACKEND, Finding, Plan, Point, Target
+from macbench.core import codes
+from macbench.core.findings import Finding
+from macbench.core.plan import IN_PROCESS, KV_SHARE, URL_BACKEND, Plan, Point, Target
 from macbench.core.progress import Progress
 from macbench.core.records import Machine, Weights
 from macbench.models import llama, names
@@ -141,7 +143,7 @@ def fetch(plan: Plan, provision: Provision, machine: Machine, progress: Progress
         if not source.quant and (reason := too_large(f"{source.name} needs", source.size_bytes or 0, machine)):
             if plan.is_matrix:
                 raise DoesNotFit(reason)
-            progress.warn(Finding("may_not_fit", reason))
+            progress.warn(codes.MAY_NOT_FIT.of(reason))
         provision.original, provision.weights = _obtain(source, file_format, plan.weights == "same", progress)
         provision.context_tokens = provision.weights.context_tokens
         _refuse_beyond_context(plan, provision)

@@ -9,8 +9,9 @@ from msgspec.structs import replace
 from macbench.base import units
 from macbench.base.errors import InputError, MacbenchError, RunError
 from macbench.base.text import scrub, scrubbed
-from macbench.core import store
-from macbench.core.plan import IN_PROCESS, Finding, Plan, Point
+from macbench.core import codes, store
+from macbench.core.findings import Finding
+from macbench.core.plan import IN_PROCESS, Plan, Point
 from macbench.core.progress import Progress
 from macbench.core.records import Done, Ended, Event, Machine, Mark, Noted, Prepared, Status, TrialRecord
 from macbench.core.store import TrialWriter
@@ -131,7 +132,7 @@ class Supervisor:
         if misfit := self._supplies.provisions[step.target].misfit(step.point, self._supplies.machine):
             if self._skips_misfits:
                 return "skipped", misfit
-            self._note(Finding("may_not_fit", misfit))
+            self._note(codes.MAY_NOT_FIT.of(misfit))
         return None
 
     @property
@@ -242,9 +243,7 @@ class Supervisor:
             self._progress.doing(f"cooling down, at most {units.clock(self._plan.cooldown)}: {reason}")
             self._pause(min(1.0, left))
         if reason:
-            self._note(
-                Finding("started_warm", f"A trial began before the machine had cooled ({reason}). Raise --cooldown.")
-            )
+            self._note(codes.STARTED_WARM.of(f"A trial began before the machine had cooled ({reason})."))
 
     def _await_recovery(self, visit: Visit, point: Point) -> None:
         from macbench.analysis.questions import soak

@@ -5,7 +5,8 @@ from typing import Any
 
 from macbench.base import units
 from macbench.base.errors import InputError
-from macbench.core.plan import Finding
+from macbench.core import codes
+from macbench.core.findings import Finding
 from macbench.settings.yamlfile import Section
 
 _CUDA_BACKENDS = {"vllm", "sglang", "tgi", "lmdeploy"}
@@ -66,7 +67,7 @@ def translate(file: Section) -> list[Finding]:
     if supplied:
         notes.append("Defaults supplied: " + ", ".join(f"{key} {value}" for key, value in supplied.items()) + ".")
     notes.append("Tasks use macbench's own small sets unless --dataset names the public one.")
-    return [Finding("bench360", "Read as a Bench360 file. " + " ".join(notes), "note")]
+    return [codes.BENCH360.of("Read as a Bench360 file. " + " ".join(notes))]
 
 
 def _model(entry: Any, place: str, supplied: dict[str, Any], notes: list[str]) -> Section:

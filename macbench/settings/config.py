@@ -6,7 +6,7 @@ from typing import Any
 
 from macbench.base import paths
 from macbench.base.errors import InputError
-from macbench.core.plan import Finding
+from macbench.core.findings import Finding
 from macbench.settings import bench360, yamlfile
 from macbench.settings.options import OPTIONS, switch
 from macbench.settings.yamlfile import Section, suggestion

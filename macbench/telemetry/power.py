@@ -14,7 +14,8 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 from macbench.base.children import Child
-from macbench.core.plan import Finding
+from macbench.core import codes
+from macbench.core.findings import Finding
 from macbench.core.records import RAILS, Power
 from macbench.telemetry import darwin
 from macbench.telemetry.sensors import lines, powermetrics
@@ -163,7 +164,7 @@ def choose(wanted: str, sink: Callable[[Power], None], sources: Samplers) -> Non
     if wanted == "remote":
         return  # each point says why it has no energy
     if wanted == "none":
-        sources.findings.append(Finding("no_energy", "Energy was not measured, because of --power none.", "note"))
+        sources.findings.append(codes.NO_ENERGY.of("Energy was not measured, because of --power none."))
         return
     custom = bool(os.environ.get("MACBENCH_POWERMETRICS"))
     reasons: dict[str, Unavailable] = {}
@@ -197,4 +198,4 @@ def choose(wanted: str, sink: Callable[[Power], None], sources: Samplers) -> Non
             if expected
             else f"Energy was not measured: {said}. {_REMEDY}"
         )
-        sources.findings.append(Finding("no_energy", message, "note" if expected else "warning"))
+        sources.findings.append(codes.NO_ENERGY.of(message, level="note" if expected else "warning"))

@@ -9,7 +9,8 @@ from msgspec import Struct
 from macbench.base import units
 from macbench.base.errors import RunError
 from macbench.base.text import open_text
-from macbench.core.plan import Finding
+from macbench.core import codes
+from macbench.core.findings import Finding
 from macbench.core.records import RAILS
 from macbench.telemetry.sensors.powermetrics import MAX_SAMPLE_BYTES, PlistReader, PowerSample, TextReader
 
@@ -70,16 +71,13 @@ def total(path: Path) -> LogTotals:
     damaged, findings = reader.damaged + counts.total() - used, []
     if joules.get("cpu") == 0 and elapsed_s >= 1:
         del joules["cpu"]
-        findings.append(Finding("dead_rail", "The CPU rail reads zero throughout, so its counter was not working."))
+        findings.append(codes.DEAD_RAIL.of("The CPU rail reads zero throughout, so its counter was not working."))
     elif missing := [rail.upper() for rail in RAILS if rail not in joules]:
-        findings.append(
-            Finding("missing_rail", f"This log has no {', '.join(missing)} rail. Record with -s cpu_power,gpu_power.")
-        )
+        findings.append(codes.MISSING_RAIL.of(f"This log has no {', '.join(missing)} rail."))
     if damaged:
         findings.append(
-            Finding(
-                "damaged_samples",
-                f"{units.plural(damaged, 'sample')} damaged or cut short, and left out of the totals.",
+            codes.DAMAGED_SAMPLES.of(
+                f"{units.plural(damaged, 'sample')} damaged or cut short, and left out of the totals."
             )
         )
     total_j = sum(joules[rail] for rail in RAILS) if all(rail in joules for rail in RAILS) else None

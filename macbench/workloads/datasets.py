@@ -9,7 +9,9 @@ from random import Random
 
 from macbench.base import units
 from macbench.base.errors import InputError
-from macbench.core.plan import Finding, Point
+from macbench.core import codes
+from macbench.core.findings import Finding
+from macbench.core.plan import Point
 from macbench.models.stores import hub
 from macbench.settings.yamlfile import suggestion
 from macbench.workloads.sources import chats, rows
@@ -92,5 +94,5 @@ def sample(name: str, task: str | None, size: int, seed: int) -> Draw:
     random.shuffle(kept)
     message = f"{shown} has {units.plural(usable, 'usable record')}."
     if skipped:
-        return Draw(kept, Finding("records_skipped", f"{message} Skipped {skipped.total():,}: {reasons}."))
-    return Draw(kept, Finding("dataset", message, "note"))
+        return Draw(kept, codes.RECORDS_SKIPPED.of(f"{message} Skipped {skipped.total():,}: {reasons}."))
+    return Draw(kept, codes.DATASET.of(message))

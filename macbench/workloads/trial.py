@@ -7,8 +7,10 @@ from itertools import chain, count, cycle, islice
 
 from macbench.base import units
 from macbench.base.errors import InputError
+from macbench.core import codes
 from macbench.core.backend import Request
-from macbench.core.plan import Finding, Point
+from macbench.core.findings import Finding
+from macbench.core.plan import Point
 from macbench.workloads.journal import prompt_sha256
 from macbench.workloads.sources.items import Item
 from macbench.workloads.sources.prompts import Prompts
@@ -103,11 +105,9 @@ def _fitting(
         message = (
             f"{units.plural(skipped, 'sampled record')} did not fit the context or --prompt-tokens and went unused."
         )
-        findings.append(Finding("records_too_long", message))
+        findings.append(codes.RECORDS_TOO_LONG.of(message))
     if cut:
         findings.append(
-            Finding(
-                "records_cut", f"{units.plural(cut, 'record')} lost their middle to fit, by LongBench's rule.", "note"
-            )
+            codes.RECORDS_CUT.of(f"{units.plural(cut, 'record')} lost their middle to fit, by LongBench's rule.")
         )
     return kept

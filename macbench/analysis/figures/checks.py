@@ -8,7 +8,9 @@ from macbench.analysis.figures.exchanges import Exchange
 from macbench.analysis.figures.spans import most_at_once
 from macbench.analysis.figures.trials import Measured, first_prepared
 from macbench.base import units
-from macbench.core.plan import Finding, Level, Point
+from macbench.core import codes
+from macbench.core.findings import Finding, Level
+from macbench.core.plan import Point
 from macbench.core.records import Prepared
 
 # Openings of different prompts can share a token or two.
@@ -48,26 +50,23 @@ def _gravity(part: list[Exchange], whole: list[Exchange], share: float) -> Level
 def _outcomes(trials: list[Measured]) -> Iterator[Finding]:
     for ended in (measured.trial.ended for measured in trials):
         if ended.status == "failed":
-            yield Finding("trial_failed", ended.reason or "A trial failed.", "invalid")
+            yield codes.TRIAL_FAILED.of(ended.reason or "A trial failed.")
         elif ended.status == "interrupted":
-            yield Finding(
-                "partial", "A trial was interrupted, so these figures are partial. Finish with --resume.", "invalid"
-            )
+            yield codes.PARTIAL.of("A trial was interrupted, so these figures are partial.")
     requests = [exchange for measured in trials for exchange in measured.requests]
     if failed := [exchange for measured in trials for exchange in measured.failed]:
         errors = Counter(exchange.done.error if exchange.done else "the engine stopped" for exchange in failed)
         message = f"{_share(failed, requests)} failed, mostly with: {errors.most_common(1)[0][0]}."
-        yield Finding("requests_failed", f"{message} Check the server's log, or lighten the load.", "invalid")
+        yield codes.REQUESTS_FAILED.of(message)
     unmeasured = [
         e for m in trials for e in m.everything if e.sent.phase in ("warmup", "prime") and e.done and e.done.error
     ]
     if unmeasured and unmeasured[0].done:
-        yield Finding(
-            "warmup_failed",
-            f"A request before the measurement failed ({unmeasured[0].done.error}). The first ones may be cold.",
+        yield codes.WARMUP_FAILED.of(
+            f"A request before the measurement failed ({unmeasured[0].done.error}). The first ones may be cold."
         )
     if not requests and all(measured.trial.ended.status == "done" for measured in trials):
-        yield Finding("no_requests", "No request was sent. Raise --duration.", "invalid")
+        yield codes.NO_REQUESTS.of("No request was sent.")
 
 
 def _answers(point: Point, completed: list[Exchange]) -> Iterator[Finding]:
@@ -80,19 +79,14 @@ def _answers(point: Point, completed: list[Exchange]) -> Iterator[Finding]:
         e for e in completed if (e.done and e.done.finish == "cut") or e.output_tokens > 1.1 * e.sent.max_tokens + 2
     ]:
         message = f"The server ignored the output cap in {_share(over, completed)}; any that ran on were cut off."
-        yield Finding("cap_ignored", f"{message} Pass its own field for the cap with --extra-body.", "invalid")
+        yield codes.CAP_IGNORED.of(message)
     if unanswered := [exchange for exchange in completed if exchange.reply and exchange.reply.only_reasoning]:
         message = f"{_share(unanswered, completed)} ran out of tokens while reasoning, and so scored zero."
-        remedy = "Raise --output-tokens, or turn reasoning off with --extra-body."
-        yield Finding("only_reasoning", f"{message} {remedy}", _gravity(unanswered, completed, 0.5))
+        yield codes.ONLY_REASONING.of(message, level=_gravity(unanswered, completed, 0.5))
     if point.task:
         return
     if empty := [exchange for exchange in completed if not len(exchange.t_ns) and exchange.sent.max_tokens > 2]:
-        yield Finding(
-            "empty_answers",
-            f"{_share(empty, completed)} gave no text at all. Check the model and its context.",
-            "invalid",
-        )
+        yield codes.EMPTY_ANSWERS.of(f"{_share(empty, completed)} gave no text at all.")
     # A recount of the text can differ a little from the tokens that made it.
     if short := [
         e
@@ -101,13 +95,14 @@ def _answers(point: Point, completed: list[Exchange]) -> Iterator[Finding]:
     ]:
         achieved = sum(e.output_tokens for e in counted) / sum(e.sent.max_tokens for e in counted)
         message = f"{_share(short, completed)} stopped early; answers reached {achieved:.0%} of the asked length."
-        remedy = "Rates use the true counts. Let the server ignore the end token, or lower --output-tokens."
-        yield Finding("short_answers", f"{message} {remedy}", "invalid" if achieved < 0.4 else "warning")
+        yield codes.SHORT_ANSWERS.of(
+            f"{message} Rates use the true counts.", level="invalid" if achieved < 0.4 else "warning"
+        )
     if looping := [exchange for exchange in completed if exchange.reply and exchange.reply.looping]:
         message = (
             f"{_share(looping, completed)} repeated themselves, which flatters draft models and mixtures of experts."
         )
-        yield Finding("looping_output", f"{message} Try --temperature 0.7.")
+        yield codes.LOOPING_OUTPUT.of(message)
 
 
 def _prompts(point: Point, completed: list[Exchange], prepared: Prepared, advice: str) -> Iterator[Finding]:
@@ -120,27 +115,23 @@ def _prompts(point: Point, completed: list[Exchange], prepared: Prepared, advice
             f"The server read {cut[0].prompt_tokens:,} of "
             f"{'about ' * estimated}{cut[0].sent.prompt_tokens:,} prompt tokens"
         )
-        yield Finding(
-            "prompt_cut", f"{message} ({_share(cut, completed)}). {advice or 'Raise its context length.'}", "invalid"
-        )
+        yield codes.PROMPT_CUT.of(f"{message} ({_share(cut, completed)}).", advice or None)
     elif point.prompt_tokens and not (point.task or point.dataset or point.turns):
         mean = fmean(exchange.prompt_tokens for exchange in completed)
         if abs(mean - point.prompt_tokens) > max(0.1 * point.prompt_tokens, 4):
             remedy = (
                 "Its template alone is nearly that long."
                 if point.prompt_tokens < prepared.sizing.overhead_tokens + 8
-                else "Give --tokenizer."
+                else None
             )
-            yield Finding("prompt_length", f"Prompts came to {mean:,.0f} tokens, not {point.prompt_tokens:,}. {remedy}")
+            yield codes.PROMPT_LENGTH.of(f"Prompts came to {mean:,.0f} tokens, not {point.prompt_tokens:,}.", remedy)
 
 
 def _cache(point: Point, completed: list[Exchange], head_tokens: int) -> Iterator[Finding]:
     told = [exchange for exchange in completed if exchange.cached_tokens is not None]
     planned = any(exchange.sent.planned_cached for exchange in completed)
     if planned and not told:
-        yield Finding(
-            "cache_unreported", "The server does not report cached tokens, so the hit is unconfirmed. Judge it by TTFT."
-        )
+        yield codes.CACHE_UNREPORTED.of("The server does not report cached tokens, so the hit is unconfirmed.")
 
     def excess(exchange: Exchange) -> float:
         gap = (exchange.cached_tokens or 0) - (exchange.sent.planned_cached or head_tokens)
@@ -154,14 +145,10 @@ def _cache(point: Point, completed: list[Exchange], head_tokens: int) -> Iterato
             f"cached than planned ({hits[0].cached_tokens:,} tokens)."
         )
         # A task's prompts are sent as they are, and its score does not depend on the cache.
-        yield Finding(
-            "unplanned_cache_hit",
-            f"{message} Turn the server's prompt cache off, or restart it.",
-            "warning" if point.task else "invalid",
-        )
+        yield codes.UNPLANNED_CACHE_HIT.of(message, level="warning" if point.task else "invalid")
     if misses := [exchange for exchange in told if exchange.sent.planned_cached and excess(exchange) < 0]:
         message = f"{_share(misses, completed)} reused less of the prompt than planned"
-        yield Finding("cache_missed", f"{message}. The cache may be off, too small, or unable to rewind this model.")
+        yield codes.CACHE_MISSED.of(f"{message}.")
 
 
 def _counts(completed: list[Exchange]) -> Iterator[Finding]:
@@ -169,31 +156,22 @@ def _counts(completed: list[Exchange]) -> Iterator[Finding]:
         return [exchange for exchange in completed if exchange.flaw == flaw]
 
     if guessed := [exchange for exchange in completed if exchange.counted_by in ("tokenizer", "chunks")]:
-        how = (
-            "from the text, by the tokenizer"
-            if guessed[0].counted_by == "tokenizer"
-            else "from chunks and words. Give --tokenizer"
+        how = "the text, by the tokenizer" if guessed[0].counted_by == "tokenizer" else "chunks and words"
+        remedy = "" if guessed[0].counted_by == "tokenizer" else None
+        yield codes.TOKENS_ESTIMATED.of(
+            f"The server sent no usable token counts, so they are estimates from {how}.", remedy
         )
-        yield Finding("tokens_estimated", f"The server sent no usable token counts, so they are estimates {how}.")
     if lost := flawed("uncountable"):
         message = f"In {_share(lost, completed)} the chunks held several tokens each and there was no count"
-        yield Finding("tokens_uncountable", f"{message}, so token rates are withheld. Give --tokenizer.")
+        yield codes.TOKENS_UNCOUNTABLE.of(f"{message}, so token rates are withheld.")
     if hidden := flawed("hidden"):
         message = f"In {_share(hidden, completed)} the server counted tokens that it never streamed"
-        yield Finding(
-            "tokens_hidden",
-            f"{message}, so TTFT is late and decode speed is withheld. Turn hidden reasoning off.",
-            "invalid",
-        )
+        yield codes.TOKENS_HIDDEN.of(f"{message}, so TTFT is late and decode speed is withheld.")
     if whole := flawed("unstreamed"):
         message = (
             f"{_share(whole, completed)} arrived all at once, so TTFT is the whole wait and there is no decode speed."
         )
-        yield Finding(
-            "not_streamed",
-            f"{message} Turn off buffering in the server or its proxy.",
-            _gravity(whole, completed, 0.5),
-        )
+        yield codes.NOT_STREAMED.of(message, level=_gravity(whole, completed, 0.5))
 
 
 def _delivery(point: Point, trials: list[Measured], completed: list[Exchange], advice: str) -> Iterator[Finding]:
@@ -204,20 +182,14 @@ def _delivery(point: Point, trials: list[Measured], completed: list[Exchange], a
         and not point.task
         and median(len(exchange.t_ns) for exchange in completed) >= 4
     ):
-        message = (
-            f"At most {overlap} of {streams} answers were being written at once; the rest waited. {advice}".strip()
-        )
+        message = f"At most {overlap} of {streams} answers were being written at once; the rest waited."
         # Waiting for a slot is part of serving; but a batch that was served one by one was no batch.
         level: Level = "note" if overlap > 1 else "invalid" if point.scenario == "batch" else "warning"
-        yield Finding("queued" if overlap > 1 else "no_overlap", message, level)
+        yield (codes.QUEUED if overlap > 1 else codes.NO_OVERLAP).of(message, advice or None, level=level)
     # TCP tries a refused handshake again after a second.
     if delayed := [exchange for exchange in completed if exchange.done and (exchange.done.connect_ns or 0) > 9e8]:
         message = f"{_share(delayed, completed)} waited a second or more to connect, which is inside their TTFT."
-        yield Finding(
-            "slow_connect",
-            f"{message} Raise the server's listen backlog.",
-            _gravity(delayed, completed, 0.05),
-        )
+        yield codes.SLOW_CONNECT.of(message, level=_gravity(delayed, completed, 0.05))
     lags = sorted((exchange.sent.sent_ns - exchange.sent.due_ns) / 1e6 for exchange in completed)
     ttft_ms, late_ms = (
         median(exchange.ttft_ms or exchange.latency_ms for exchange in completed),
@@ -227,11 +199,7 @@ def _delivery(point: Point, trials: list[Measured], completed: list[Exchange], a
         message = (
             f"macbench sent requests up to {units.millis(lags[-1])} after they were due, which is inside their TTFT."
         )
-        yield Finding(
-            "client_lag",
-            f"{message} Lower --rate, or free a core.",
-            "invalid" if median(lags) > max(5, 0.1 * ttft_ms) else "warning",
-        )
+        yield codes.CLIENT_LAG.of(message, level="invalid" if median(lags) > max(5, 0.1 * ttft_ms) else "warning")
 
 
 def overloaded(measured: Measured) -> bool:
@@ -247,10 +215,6 @@ def overloaded(measured: Measured) -> bool:
 
 def _overload(point: Point, trials: list[Measured]) -> Iterator[Finding]:
     if any(map(overloaded, trials)):
-        yield Finding(
-            "overloaded",
-            (
-                f"The queue kept growing at {point.rate:g} requests a second, "
-                "so latency depends on how long the trial ran."
-            ),
+        yield codes.OVERLOADED.of(
+            f"The queue kept growing at {point.rate:g} requests a second, so latency depends on how long the trial ran."
         )

@@ -5,7 +5,8 @@ from typing import Any
 
 from macbench.analysis.figures.trials import Measured
 from macbench.base import units
-from macbench.core.plan import Finding
+from macbench.core import codes
+from macbench.core.findings import Finding
 from macbench.core.records import Conditions, EnginePeak, Machine, Power, heat_rank
 from macbench.core.summary import Memory, Thermal
 
@@ -57,35 +58,23 @@ def thermal(trials: list[Measured]) -> Thermal | None:
 
 def point_findings(trials: list[Measured], local: bool) -> Iterator[Finding]:
     if (asleep_ns := max(_growth(trials, "asleep_ns"), default=0)) > 1e9:
-        yield Finding(
-            "slept",
-            f"The machine slept for {asleep_ns / 1e9:.0f} s during a trial. Keep the lid open and run again.",
-            "invalid",
-        )
+        yield codes.SLEPT.of(f"The machine slept for {asleep_ns / 1e9:.0f} s during a trial.")
     if not local:
         return
     seconds = sum(_growth(trials, "t_ns")) / 1e9
     if seconds >= 2 and (cores := sum(_growth(trials, "other_cpu_s")) / seconds) > _BUSY_CORES:
-        yield Finding(
-            "machine_busy",
-            f"Other programs kept {cores:.1f} cores busy, which costs speed and adds energy. Close them.",
-        )
+        yield codes.MACHINE_BUSY.of(f"Other programs kept {cores:.1f} cores busy, which costs speed and adds energy.")
     used = memory(trials)
     swapped = sum(_growth(trials, "swapped_bytes"))
     # A warm engine reads nothing from disk. A hundred pages for every token means that the weights
     # do not stay in memory.
     if (used.pageins_per_token or 0) > 100 or (swapped > _SWAP_BYTES and (used.swapped_bytes_per_token or 0) > 2**20):
-        yield Finding(
-            "thrashing",
-            "The model was being paged in from disk as it ran, so this is the disk's speed. Choose a smaller build.",
-        )
+        yield codes.THRASHING.of("The model was being paged in from disk as it ran, so this is the disk's speed.")
     elif swapped > _SWAP_BYTES:
-        yield Finding("swapping", f"The machine swapped {units.size(swapped)} during the trials. Close other programs.")
+        yield codes.SWAPPING.of(f"The machine swapped {units.size(swapped)} during the trials.")
     for measured in trials:
         if len({(state.supply, state.power_mode) for state in measured.trial.all(Conditions)}) > 1:
-            yield Finding(
-                "power_changed", "The power supply or power mode changed during a trial. Run it again.", "invalid"
-            )
+            yield codes.POWER_CHANGED.of("The power supply or power mode changed during a trial.", level="invalid")
 
 
 def describe(trials: list[Measured]) -> dict[str, Any]:
@@ -102,32 +91,22 @@ def describe(trials: list[Measured]) -> dict[str, Any]:
 def run_findings(machine: Machine, trials: list[Measured]) -> Iterator[Finding]:
     states = [state for measured in trials for state in measured.trial.all(Conditions)]
     if machine.stand_in:
-        yield Finding(
-            "stand_in", "The machine's identity and sensors came from stand-ins (MACBENCH_SYSROOT), not from a Mac."
+        yield codes.STAND_IN.of(
+            "The machine's identity and sensors came from stand-ins (MACBENCH_SYSROOT), not from a Mac."
         )
     if custom := next((s.power_source for s in states if s.power_source and s.power_source.startswith("custom")), None):
-        yield Finding("custom_power", f"The power source is {custom}: energy is as good as that program.", "note")
+        yield codes.CUSTOM_POWER.of(f"The power source is {custom}: energy is as good as that program.")
     if machine.rosetta:
-        yield Finding(
-            "rosetta",
-            "Python is running under Rosetta, so engines cannot use the GPU properly. Install an arm64 Python.",
-        )
+        yield codes.ROSETTA.of("Python is running under Rosetta, so engines cannot use the GPU properly.")
     if machine.virtual and machine.os.startswith("macOS"):
-        yield Finding(
-            "virtual_machine", "This is a virtual machine, so its figures say little about the Mac beneath it."
-        )
+        yield codes.VIRTUAL_MACHINE.of("This is a virtual machine, so its figures say little about the Mac beneath it.")
     if any(state.supply == "battery" for state in states):
-        yield Finding("on_battery", "The Mac ran on its battery, which can slow it down. Plug it in.")
+        yield codes.ON_BATTERY.of("The Mac ran on its battery, which can slow it down.")
     if any(state.power_mode == "low" for state in states):
-        yield Finding(
-            "low_power_mode", "Low Power Mode was on, which can halve the speed. Turn it off in System Settings."
-        )
+        yield codes.LOW_POWER_MODE.of("Low Power Mode was on, which can halve the speed.")
     if len({(state.supply, state.power_mode) for state in states}) > 1:
-        yield Finding(
-            "power_changed", "The power supply or power mode changed during the run, so its trials are not alike."
+        yield codes.POWER_CHANGED.of(
+            "The power supply or power mode changed during the run, so its trials are not alike."
         )
     if any(state.other_runs for state in states):
-        yield Finding(
-            "another_run",
-            "Another macbench was measuring at the same time, and each disturbed the other. Run one at a time.",
-        )
+        yield codes.ANOTHER_RUN.of("Another macbench was measuring at the same time, and each disturbed the other.")

@@ -6,7 +6,8 @@ import numpy as np
 
 from macbench.analysis.figures.trials import Measured
 from macbench.base import stats
-from macbench.core.plan import Finding
+from macbench.core import codes
+from macbench.core.findings import Finding
 from macbench.core.records import RAILS, Prepared
 from macbench.core.summary import Energy, Interval
 
@@ -78,18 +79,9 @@ def summarize(
     findings = _source_findings(trials, [measured for measured, _ in usable])
     kept, seconds = [measured for measured, _ in usable], sum(measured.seconds for measured, _ in usable)
     if len({measured.power_source for measured in kept}) > 1:
-        return None, [
-            Finding(
-                "mixed_power_sources", "Trials used different power sources, so energy is withheld. Start a new run."
-            )
-        ]
+        return None, [codes.MIXED_POWER_SOURCES.of("Trials used different power sources, so energy is withheld.")]
     if usable and seconds < _MIN_SECONDS:
-        findings.append(
-            Finding(
-                "too_short_for_energy",
-                "The trials were too short to measure energy. Raise --requests or --output-tokens.",
-            )
-        )
+        findings.append(codes.TOO_SHORT_FOR_ENERGY.of("The trials were too short to measure energy."))
     if seconds < _MIN_SECONDS:
         return None, findings
 
@@ -99,11 +91,7 @@ def summarize(
     idle_j = sum(base.watts * m.seconds for base, m in zip(idles, kept, strict=True) if base)
     rested = all(base and base.steady for base in idles) and idle_j < joules
     if not rested:
-        findings.append(
-            Finding(
-                "idle_unsteady", "Idle power was not steady and low, so net energy is withheld. Close other programs."
-            )
-        )
+        findings.append(codes.IDLE_UNSTEADY.of("Idle power was not steady and low, so net energy is withheld."))
     weights = np.concatenate([measured.power.overlap(0, measured.seconds) for measured in kept])
     lengths = np.concatenate([measured.power.seconds for measured in kept])
     watts = np.concatenate([measured.power.joules() for measured in kept]) / lengths
@@ -128,7 +116,7 @@ def summarize(
         cost_per_million_tokens=None if price_per_kwh is None else joules / tokens / 3.6 * price_per_kwh,
     )
     if reason := _split(kept, energy):
-        findings.append(Finding("no_phase_split", f"The energy of a phase is withheld: {reason}", "note"))
+        findings.append(codes.NO_PHASE_SPLIT.of(f"The energy of a phase is withheld: {reason}"))
     return energy, findings
 
 
@@ -169,16 +157,12 @@ def _source_findings(trials: list[Measured], usable: list[Measured]) -> list[Fin
             if dead
             else "The power sampler stalled, stopped or gave damaged samples"
         )
-        message = (
-            f"{cause}: as little as {least:.0%} of a trial is covered, and energy {outcome}. Run `macbench doctor`."
-        )
-        return [Finding("dead_rail" if dead else "power_gaps", message)] if lost or least < 0.99 else []
+        message = f"{cause}: as little as {least:.0%} of a trial is covered, and energy {outcome}."
+        return [(codes.DEAD_RAIL if dead else codes.POWER_GAPS).of(message)] if lost or least < 0.99 else []
     if any(measured.countable and not measured.failed for measured in lost):
-        return [Finding("dead_rail", f"The GPU rail read zero under load, so energy {outcome}. Run `macbench doctor`.")]
+        return [codes.DEAD_RAIL.of(f"The GPU rail read zero under load, so energy {outcome}.")]
     return (
-        [Finding("no_energy", f"Energy {outcome}, because some of the work done could not be counted.", "note")]
-        if lost
-        else []
+        [codes.NO_ENERGY.of(f"Energy {outcome}, because some of the work done could not be counted.")] if lost else []
     )
 
 

@@ -11,7 +11,9 @@ from macbench.analysis.figures.energy import Idle
 from macbench.analysis.figures.exchanges import Exchange
 from macbench.analysis.figures.trials import Measured, first_prepared
 from macbench.base import stats
-from macbench.core.plan import KV_SHARE, Finding, Plan, Point, Target
+from macbench.core import codes
+from macbench.core.findings import Finding
+from macbench.core.plan import KV_SHARE, Plan, Point, Target
 from macbench.core.records import Machine, Noted
 from macbench.core.store import Trial
 from macbench.core.summary import Cache, Distribution, Energy, Interval, PointSummary, Requests, TaskScore, Turn
@@ -56,9 +58,7 @@ def summarize(plan: Plan, machine: Machine, trials: list[Measured], baselines: d
     findings = [*checks.findings(point, trials), *conditions.point_findings(trials, local), *energy_findings]
     findings += [noted.finding for measured in trials for noted in measured.trial.all(Noted)]
     if not local:
-        findings.append(
-            Finding("remote", "The server is on another machine, so there is no energy or memory figure.", "note")
-        )
+        findings.append(codes.REMOTE.of("The server is on another machine, so there is no energy or memory figure."))
     streamed = [np.diff(exchange.t_ns) / 1e6 for exchange in completed if exchange.flaw != "unstreamed"]
     rates = [
         measured.rates | {"j_per_token": _j_per_token(measured, baselines) if spent else None} for measured in trials
@@ -131,7 +131,7 @@ def summarize(plan: Plan, machine: Machine, trials: list[Measured], baselines: d
 
 
 def _meets(summary: PointSummary, slo: dict[str, float]) -> bool | None:
-    if {"requests_failed", "overloaded"} & {finding.code for finding in summary.findings}:
+    if codes.REQUESTS_FAILED.among(summary.findings) or codes.OVERLOADED.among(summary.findings):
         return False
     figures = {key: getattr(getattr(summary, f"{key.split('_')[0]}_ms"), key.split("_")[1], None) for key in slo}
     if not summary.valid or None in figures.values():
@@ -162,17 +162,11 @@ def _sample_findings(plan: Plan, summary: PointSummary) -> Iterable[Finding]:
     statistics = [name.split("_")[1] for name in plan.slo] + ["p95"] * (plan.kind == "sweep")
     hardest = max(statistics, key=SAMPLES_NEEDED.__getitem__, default="mean")
     if 0 < summary.requests.completed < SAMPLES_NEEDED[hardest]:
-        message = (
-            f"Too few requests for a true {hardest}, "
-            f"which takes {SAMPLES_NEEDED[hardest]}. Raise --duration or --requests."
-        )
-        yield Finding("few_samples", message, "warning" if plan.slo else "note")
+        message = f"Too few requests for a true {hardest}, which takes {SAMPLES_NEEDED[hardest]}."
+        yield codes.FEW_SAMPLES.of(message, level="warning" if plan.slo else "note")
     if (state := summary.steady_state) and state.status != "windowable":
-        message = (
-            "Too short or too uneven for a steady-state window, "
-            "so figures cover the whole trial. --preset mlperf runs long enough."
-        )
-        yield Finding("no_steady_window", message, "note")
+        message = "Too short or too uneven for a steady-state window, so figures cover the whole trial."
+        yield codes.NO_STEADY_WINDOW.of(message)
 
 
 def _server_decode_tps(completed: list[Exchange]) -> float | None:

@@ -8,7 +8,9 @@ import numpy as np
 
 from macbench.base import stats
 from macbench.base.stats import LogMean
-from macbench.core.plan import Finding, Plan
+from macbench.core import codes
+from macbench.core.findings import Finding
+from macbench.core.plan import Plan
 from macbench.core.records import FidelityRecord
 from macbench.core.summary import Comparison, Fidelity, PointSummary, Ratio, TargetSummary
 
@@ -92,9 +94,7 @@ def drift(a: PointSummary, b: PointSummary) -> Iterator[Finding]:
         (_, _, slope), (_, _, error), df = stats.least_squares(table[:, :3], table[:, 3])
         if abs(change := math.expm1(slope * table[:, 2].max())) > _DRIFT and abs(slope) > stats.t_95(df) * error:
             message = f"Speed drifted by {change:+.0%} over the trials of {a.params.describe()}."
-            yield Finding(
-                "drift", f"{message} Alternating the order cancels a steady drift; raise --cooldown to lessen it."
-            )
+            yield codes.DRIFT.of(f"{message} Alternating the order cancels a steady drift.")
 
 
 def fidelity(index: int, plan: Plan, quality: FidelityRecord | None) -> Fidelity | None:
@@ -126,16 +126,15 @@ def equivalence(
     """Why the two must not be ranked, if so, and how a verdict on them is qualified."""
     if not a.weights or not b.weights:
         message = f"Whether {a.label} and {b.label} hold the same weights cannot be seen through a server."
-        return None, [Finding("weights_unknown", message, "note")]
+        return None, [codes.WEIGHTS_UNKNOWN.of(message)]
     sizes = sorted(side.weights.parameters for side in (a, b) if side.weights)
     bits = sorted(side.weights.bits_per_weight for side in (a, b) if side.weights)
     # An output head that one format stores twice is up to a quarter of a small model.
     alike = not other_vocabulary and sizes[1] <= 1.3 * sizes[0]
     if not alike and a.backend == b.backend:
         return None, [
-            Finding(
-                "different_models",
-                f"{a.label} and {b.label} are different models, so speed says nothing about which is better.",
+            codes.DIFFERENT_MODELS.of(
+                f"{a.label} and {b.label} are different models, so speed says nothing about which is better."
             )
         ]
     for side in (a, b):
@@ -155,9 +154,8 @@ def equivalence(
 def _qualifications(a: TargetSummary, b: TargetSummary, kl: float | None) -> Iterator[Finding]:
     assert a.weights and b.weights
     if kl is None:
-        yield Finding(
-            "quality_unknown",
-            f"The quality of {a.label} against {b.label} was not measured, so the faster may be the worse.",
+        yield codes.QUALITY_UNKNOWN.of(
+            f"The quality of {a.label} against {b.label} was not measured, so the faster may be the worse."
         )
     elif kl < 0.02:
         return
@@ -166,9 +164,9 @@ def _qualifications(a: TargetSummary, b: TargetSummary, kl: float | None) -> Ite
     low, high = lighter.weights.bits_per_weight, heavier.weights.bits_per_weight
     if high > 1.05 * low:
         message = f"{lighter.label} has {low:.2f} bits per weight and {heavier.label} {high:.2f}"
-        yield Finding("precision_differs", f"{message}, so speed is not down to the engine alone.")
+        yield codes.PRECISION_DIFFERS.of(f"{message}, so speed is not down to the engine alone.")
     if kl is not None and a.fidelity and b.fidelity:
         message = f"The two predict differently (KL {kl:.3f})"
         if a.fidelity.against == b.fidelity.against == "source":
             message += f"; {(a if (a.fidelity.kl or 0) < (b.fidelity.kl or 0) else b).label} is closer to the source"
-        yield Finding("quality_differs", f"{message}. Weigh that against speed.")
+        yield codes.QUALITY_DIFFERS.of(f"{message}.")

@@ -9,7 +9,9 @@ from msgspec import Struct
 from macbench.analysis.questions import compare
 from macbench.base import stats
 from macbench.base.errors import InputError
-from macbench.core.plan import Finding, Point
+from macbench.core import codes
+from macbench.core.findings import Finding
+from macbench.core.plan import Point
 from macbench.core.summary import Comparison, PointSummary, Summary
 from macbench.models.names import short
 
@@ -55,9 +57,7 @@ def diff(old: Summary, new: Summary, margin: float, threshold: float | None) -> 
     result = Diff(old=old.run_dir, new=new.run_dir, comparisons=[], differences=[], findings=[], regressions=[])
     if unmatched := len(before) + len(after) - 2 * len(shared):
         result.findings.append(
-            Finding(
-                "unlike_points", f"{unmatched} of the points have no like in the other run, and are left out.", "note"
-            )
+            codes.UNLIKE_POINTS.of(f"{unmatched} of the points have no like in the other run, and are left out.")
         )
     for a, b in ((before[key], after[key]) for key in shared):
         comparison = Comparison(
@@ -70,7 +70,7 @@ def diff(old: Summary, new: Summary, margin: float, threshold: float | None) -> 
             continue
         if a.energy and b.energy and compare.unlike_energy(a, b):
             result.findings.append(
-                Finding("unlike_rails", "Energy is not compared, because the runs measured it differently.")
+                codes.UNLIKE_RAILS.of("Energy is not compared, because the runs measured it differently.")
             )
         for name, more_is_better in compare.METRICS.items():
             xs, ys = ([value for trial in point.trials if (value := trial[name])] for point in (a, b))
@@ -85,9 +85,7 @@ def diff(old: Summary, new: Summary, margin: float, threshold: float | None) -> 
                 if threshold is not None and worse > threshold and certain:
                     result.regressions.append(f"{name} at {a.params.describe()} is {worse:.1%} worse")
         if comparison.pairs < 2:
-            result.findings.append(
-                Finding("one_trial", "One trial gives no interval, and so no verdict. Use --trials 3 or more.")
-            )
+            result.findings.append(codes.ONE_TRIAL.of("One trial gives no interval, and so no verdict."))
         result.differences += _differences("", _facts(old, a), _facts(new, b))
     if threshold is not None and not result.regressions:
         lost = {entry.params.work for entry in new.skipped} & {point.params.work for point in old.points}

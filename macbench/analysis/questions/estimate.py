@@ -13,7 +13,9 @@ from msgspec.structs import replace
 
 from macbench.base.errors import InputError
 from macbench.base.stats import Floats
-from macbench.core.plan import Finding, Point
+from macbench.core import codes
+from macbench.core.findings import Finding
+from macbench.core.plan import Point
 from macbench.core.summary import PointSummary, Summary
 
 # The share of capacity to plan for. Above it the wait grows steeply and the model is least sure.
@@ -89,18 +91,15 @@ def estimate(
     findings = []
     if any(abs(scale - 1) > 0.1 for scale in scales):
         message = f"The run measured {prompt:,.0f} tokens in and {output:,.0f} out; times were scaled in proportion."
-        findings.append(Finding("extrapolated", f"{message} Sweep your own sizes to be sure."))
+        findings.append(codes.EXTRAPOLATED.of(message, "Sweep your own sizes to be sure."))
     model = _Interpolated(points, scales, findings) if nearest.params.rate else _Queue(points, scales, findings)
     loads = [model.at(value) if value else None for value in (rate, peak)]
     if over := next((load for load in loads if load and load.utilization >= 1), None):
         message = f"At {over.rate:g} requests a second one machine's queue grows without end, so there is no latency."
-        findings.append(Finding("near_capacity", message))
+        findings.append(codes.NEAR_CAPACITY.of(message, "Add machines."))
     elif any(load and load.utilization > PLANNED_USE for load in loads):
         findings.append(
-            Finding(
-                "near_capacity",
-                f"Above {PLANNED_USE:.0%} of capacity the wait is very sensitive to the load. Measure that rate.",
-            )
+            codes.NEAR_CAPACITY.of(f"Above {PLANNED_USE:.0%} of capacity the wait is very sensitive to the load.")
         )
     assert loads[0]
     return Estimate(
@@ -108,7 +107,7 @@ def estimate(
         prompt_tokens=prompt_tokens or prompt,
         output_tokens=output_tokens or output,
         capacity_rps=model.capacity_rps,
-        extrapolated=any(finding.code == "extrapolated" for finding in findings),
+        extrapolated=codes.EXTRAPOLATED.among(findings),
         expected=loads[0],
         peak=loads[1],
         findings=list(dict.fromkeys(findings)),
@@ -153,13 +152,11 @@ class _Queue:
     def at(self, rate: float) -> LoadEstimate:
         use = rate / self.capacity_rps
         if not self._saturated and use > 0.5:
-            message = (
-                f"The run never went past {len(self._busy)} at once, so the true capacity may be higher. Sweep further."
-            )
-            self._findings.append(Finding("extrapolated", message))
+            message = f"The run never went past {len(self._busy)} at once, so the true capacity may be higher."
+            self._findings.append(codes.EXTRAPOLATED.of(message, "Sweep further."))
         if self._starts_late:
             self._findings.append(
-                Finding("extrapolated", "The run has no single-user point, so light loads are guessed. Sweep from 1.")
+                codes.EXTRAPOLATED.of("The run has no single-user point, so light loads are guessed.", "Sweep from 1.")
             )
         if use >= 1:
             return _result(rate, self.capacity_rps, None)
@@ -177,7 +174,7 @@ class _Queue:
 
 class _Interpolated:
     def __init__(self, points: list[PointSummary], scales: tuple[float, float], findings: list[Finding]) -> None:
-        stable = [point for point in points if all(finding.code != "overloaded" for finding in point.findings)]
+        stable = [point for point in points if not codes.OVERLOADED.among(point.findings)]
         if not stable:
             raise InputError("Every rate in this run overloaded the server. Sweep lower rates.")
         self._first, self._rest = _times_s(stable, scales)
@@ -188,19 +185,12 @@ class _Interpolated:
         self._findings = findings
         if not saturated:
             findings.append(
-                Finding(
-                    "capacity_unknown",
-                    "No measured rate overloaded the server, so its capacity is at least this. Sweep --concurrency.",
-                )
+                codes.CAPACITY_UNKNOWN.of("No measured rate overloaded the server, so its capacity is at least this.")
             )
 
     def at(self, rate: float) -> LoadEstimate:
         if not self._rates[0] <= rate <= self._rates[-1]:
-            self._findings.append(
-                Finding(
-                    "extrapolated", f"{rate:g} requests a second is outside the measured rates. Measure nearer to it."
-                )
-            )
+            self._findings.append(codes.EXTRAPOLATED.of(f"{rate:g} requests a second is outside the measured rates."))
         if rate > self._rates[-1]:
             return _result(rate, self.capacity_rps, None)
         first, rest = (float(np.interp(rate, self._rates, times)) for times in (self._first, self._rest))

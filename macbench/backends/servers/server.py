@@ -24,7 +24,9 @@ from macbench.backends.servers.profiles import Profile
 from macbench.base import paths
 from macbench.base.children import Child
 from macbench.base.errors import InputError, RunError
-from macbench.core.plan import EngineSettings, Finding
+from macbench.core import codes
+from macbench.core.findings import Finding
+from macbench.core.plan import EngineSettings
 
 _ASK_TIMEOUT_S = 10
 _START_TIMEOUT_S = 900
@@ -118,13 +120,13 @@ def _settle_model(server: Server, listed: list[str], status: int, body: bytes) -
     if server.model:
         if listed and server.model != default and not {server.model, f"{server.model}:latest"} & set(listed):
             message = f"The server does not list {server.model}, and may be answering with {', '.join(listed[:3])}."
-            server.findings.append(Finding("model_not_listed", f"{message} Check the name."))
+            server.findings.append(codes.MODEL_NOT_LISTED.of(message))
     elif len(listed) == 1:
         server.model, server.listed_as = default or listed[0], listed[0]
     elif default:
         server.model = default
-        message = "The server does not say which model it has loaded. Name it as MODEL, as the server was given it."
-        server.findings.append(Finding("model_not_listed", message))
+        message = "The server does not say which model it has loaded."
+        server.findings.append(codes.MODEL_NOT_LISTED.of(message, "Name it as MODEL, as the server was given it."))
     elif listed:
         raise InputError(f"The server lists {len(listed)} models. Name one as MODEL: {', '.join(listed[:8])}.")
     elif status == 404:

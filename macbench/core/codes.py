@@ -1,0 +1,129 @@
+"""Every finding's code, declared once. A released code is never removed. docs/findings.md is made from this."""
+
+from macbench.core.findings import Topic
+
+TOPICS = WORK, MACHINE, COMPARISONS, INPUTS = (
+    Topic("The work was not what was asked"),
+    Topic("Energy and the machine"),
+    Topic("Comparisons and estimates"),
+    Topic("Inputs and files"),
+)
+
+# fmt: off
+REQUESTS_FAILED = WORK.add("requests_failed", "invalid", "Errors, timeouts or broken streams",
+    "Check the server's log, or lighten the load.")
+WARMUP_FAILED = WORK.add("warmup_failed", "warning",
+    "A request before the measurement failed, so the first ones may be cold", "Check the server's log.")
+TRIAL_FAILED = WORK.add("trial_failed", "invalid", "The engine or server stopped; the message says why")
+NO_REQUESTS = WORK.add("no_requests", "invalid", "Nothing was sent", "Raise --duration.")
+PARTIAL = WORK.add("partial", "invalid", "The run was interrupted", "Finish it with --resume.")
+PROMPT_CUT = WORK.add("prompt_cut", "invalid", "The server silently shortened a prompt", "Raise its context length.")
+PROMPT_LENGTH = WORK.add("prompt_length", "warning", "Prompts were over 10% off the asked length", "Give --tokenizer.")
+SHORT_ANSWERS = WORK.add("short_answers", "warning", "Answers ended early; invalid under 40% of the length",
+    "Let the server ignore the end token, or lower --output-tokens.")
+EMPTY_ANSWERS = WORK.add("empty_answers", "invalid", "Answers held no text", "Check the model and its context.")
+CAP_IGNORED = WORK.add("cap_ignored", "invalid", "Answers ran past the cap",
+    "Pass its own field for the cap with --extra-body.")
+ONLY_REASONING = WORK.add("only_reasoning", "warning",
+    "A task's answers ran out of tokens while reasoning; invalid from half of them",
+    "Raise --output-tokens, or turn reasoning off with --extra-body.")
+LOOPING_OUTPUT = WORK.add("looping_output", "warning", "Answers repeated themselves", "Try --temperature 0.7.")
+UNPLANNED_CACHE_HIT = WORK.add("unplanned_cache_hit", "invalid", "More was cached than planned; a warning for a task",
+    "Turn the server's prompt cache off, or restart it.")
+CACHE_MISSED = WORK.add("cache_missed", "warning", "Less was cached than planned",
+    "The cache may be off, too small, or unable to rewind this model.")
+CACHE_UNREPORTED = WORK.add("cache_unreported", "warning", "The server does not say what was cached",
+    "Judge it by TTFT.")
+TOKENS_ESTIMATED = WORK.add("tokens_estimated", "warning", "No usable counts, so rates are estimates",
+    "Give --tokenizer.")
+TOKENS_UNCOUNTABLE = WORK.add("tokens_uncountable", "warning", "No usable counts, so rates are withheld",
+    "Give --tokenizer.")
+TOKENS_HIDDEN = WORK.add("tokens_hidden", "invalid", "Tokens were counted but not streamed",
+    "Turn hidden reasoning off.")
+NOT_STREAMED = WORK.add("not_streamed", "warning", "Answers came all at once; invalid from half of them",
+    "Turn off buffering in the server or its proxy.")
+NO_OVERLAP = WORK.add("no_overlap", "warning", "Requests were served one by one; invalid for a batch",
+    "Give it more slots.")
+QUEUED = WORK.add("queued", "note", "Some requests waited for a slot", "Give it more slots.")
+SLOW_CONNECT = WORK.add("slow_connect", "warning", "Connecting took a second or more; invalid from 5% of requests",
+    "Raise the server's listen backlog.")
+CLIENT_LAG = WORK.add("client_lag", "warning", "macbench fell behind its schedule; invalid if most requests were late",
+    "Lower --rate, or free a core.")
+OVERLOADED = WORK.add("overloaded", "warning", "The queue kept growing", "Lower --rate.")
+MODEL_NOT_LISTED = WORK.add("model_not_listed", "warning", "The server may be answering with another model",
+    "Check the name.")
+FEW_SAMPLES = WORK.add("few_samples", "note", "Too few requests for a percentile; a warning with --slo",
+    "Raise --duration or --requests.")
+NO_STEADY_WINDOW = WORK.add("no_steady_window", "note", "Too short or too uneven for a steady-state window",
+    "--preset mlperf runs long enough.")
+
+NO_ENERGY = MACHINE.add("no_energy", "note", "No power source worked, or the work could not be counted")
+REMOTE = MACHINE.add("remote", "note", "The model runs on another machine, so there is no energy or memory figure")
+POWER_GAPS = MACHINE.add("power_gaps", "warning", "The power sampler stalled or stopped", "Run `macbench doctor`.")
+DEAD_RAIL = MACHINE.add("dead_rail", "warning", "A power rail read zero", "Run `macbench doctor`.")
+MIXED_POWER_SOURCES = MACHINE.add("mixed_power_sources", "warning", "Trials used different power sources",
+    "Start a new run.")
+MISSING_RAIL = MACHINE.add("missing_rail", "warning", "A saved log lacks a rail", "Record with -s cpu_power,gpu_power.")
+DAMAGED_SAMPLES = MACHINE.add("damaged_samples", "warning",
+    "Samples of a saved log could not be read, and are left out")
+TOO_SHORT_FOR_ENERGY = MACHINE.add("too_short_for_energy", "warning", "Too few power samples for any figure",
+    "Raise --requests or --output-tokens.")
+NO_PHASE_SPLIT = MACHINE.add("no_phase_split", "note",
+    "Prefill's joules cannot be told from decode's; the message says why")
+IDLE_UNSTEADY = MACHINE.add("idle_unsteady", "warning", "Idle power was not steady and low", "Close other programs.")
+MACHINE_BUSY = MACHINE.add("machine_busy", "warning", "Other programs used the CPU", "Close them.")
+ANOTHER_RUN = MACHINE.add("another_run", "warning", "Another macbench was measuring", "Run one at a time.")
+SWAPPING = MACHINE.add("swapping", "warning", "The machine swapped", "Close other programs.")
+THRASHING = MACHINE.add("thrashing", "warning", "The model was paged in from disk as it ran", "Choose a smaller build.")
+MAY_NOT_FIT = MACHINE.add("may_not_fit", "warning",
+    "The model or its cache may need more than there is; the message says what to lower")
+STARTED_WARM = MACHINE.add("started_warm", "warning", "The cool-down ran out", "Raise --cooldown.")
+SLEPT = MACHINE.add("slept", "invalid", "The machine slept during a trial", "Keep the lid open and run again.")
+POWER_CHANGED = MACHINE.add("power_changed", "warning", "The supply or power mode changed; invalid within a trial",
+    "Run it again.")
+ON_BATTERY = MACHINE.add("on_battery", "warning", "The Mac ran on its battery", "Plug it in.")
+LOW_POWER_MODE = MACHINE.add("low_power_mode", "warning", "Low Power Mode was on", "Turn it off in System Settings.")
+ROSETTA = MACHINE.add("rosetta", "warning", "Python ran under Rosetta", "Install an arm64 Python.")
+VIRTUAL_MACHINE = MACHINE.add("virtual_machine", "warning", "The Mac was a virtual machine")
+CPU_RUN = MACHINE.add("cpu_run", "note", "The model ran on a CPU, not on a Mac's GPU")
+CPU_SIZES = MACHINE.add("cpu_sizes", "note", "Without Metal, a preset used its small sizes")
+CUSTOM_POWER = MACHINE.add("custom_power", "note", "MACBENCH_POWERMETRICS named the power source")
+STAND_IN = MACHINE.add("stand_in", "warning", "MACBENCH_SYSROOT stood in for a Mac")
+
+NOT_SAME_MODEL = COMPARISONS.add("not_same_model", "invalid", "The builds are plainly different, and are not ranked",
+    "Check the files, or let --weights same build both.")
+PRECISION_DIFFERS = COMPARISONS.add("precision_differs", "warning", "The builds differ in bits per weight")
+QUALITY_DIFFERS = COMPARISONS.add("quality_differs", "warning", "The builds predict differently",
+    "Weigh that against speed.")
+DIFFERENT_MODELS = COMPARISONS.add("different_models", "warning", "The sides are different models")
+QUALITY_UNKNOWN = COMPARISONS.add("quality_unknown", "warning", "Quality was not measured")
+WEIGHTS_UNKNOWN = COMPARISONS.add("weights_unknown", "note", "A server's weights cannot be seen")
+UNEQUAL_WORK = COMPARISONS.add("unequal_work", "warning",
+    "Answers differed in length, so only decode and prompt speeds compare")
+DRIFT = COMPARISONS.add("drift", "warning", "Speed changed steadily over the trials", "Raise --cooldown to lessen it.")
+UNLIKE_POINTS = COMPARISONS.add("unlike_points", "note", "`diff` left out points that only one run has")
+UNLIKE_RAILS = COMPARISONS.add("unlike_rails", "warning", "The runs measured energy differently, so it is not compared")
+ONE_TRIAL = COMPARISONS.add("one_trial", "warning", "One trial gives no interval", "Use --trials 3 or more.")
+EXTRAPOLATED = COMPARISONS.add("extrapolated", "warning", "An estimate goes beyond what was measured",
+    "Measure nearer to it.")
+NEAR_CAPACITY = COMPARISONS.add("near_capacity", "warning", "An estimated load is near or over capacity",
+    "Measure that rate.")
+CAPACITY_UNKNOWN = COMPARISONS.add("capacity_unknown", "warning", "No measured load reached the capacity",
+    "Sweep --concurrency.")
+
+NON_STANDARD = INPUTS.add("non_standard", "warning", "A setting of the suite was changed",
+    "Compare it only with the like.")
+OPTION_UNUSED = INPUTS.add("option_unused", "warning", "A setting cannot apply, and was left out")
+BENCH360 = INPUTS.add("bench360", "note", "How a Bench360 file was read")
+UNAVAILABLE = INPUTS.add("unavailable", "warning", "A dry run could not check a target")
+DATASET = INPUTS.add("dataset", "note", "How many records a data set has")
+RECORDS_SKIPPED = INPUTS.add("records_skipped", "warning", "Records of a data set could not be used")
+RECORDS_TOO_LONG = INPUTS.add("records_too_long", "warning", "Records did not fit the context or --prompt-tokens")
+RECORDS_CUT = INPUTS.add("records_cut", "note", "LongBench records lost their middle to fit")
+DAMAGED_LOGS = INPUTS.add("damaged_logs", "invalid", "Part of the folder cannot be read",
+    "Restore the folder from a copy.")
+VERSIONS_CHANGED = INPUTS.add("versions_changed", "invalid", "An engine was upgraded between trials",
+    "Start a new run.")
+NOT_SAVED = INPUTS.add("not_saved", "warning", "The summary and the report could not be written",
+    "`macbench report` rebuilds them.")
+# fmt: on
