@@ -8,6 +8,15 @@ from msgspec.structs import replace
 from macbench.core.findings import Finding
 
 Kind = Literal["run", "compare", "soak", "sweep"]
+Order = Literal["rounds", "interleaved", "search"]
+Question = Literal["speed", "comparison", "soak", "curve"]
+# All that a command means once it is planned: the order of its trials, and what is asked of them.
+COMMANDS: dict[Kind, tuple[Order, tuple[Question, ...]]] = {
+    "run": ("rounds", ("speed",)),
+    "compare": ("interleaved", ("comparison",)),
+    "soak": ("rounds", ("soak",)),
+    "sweep": ("rounds", ("curve",)),
+}
 Scenario = Literal["single", "batch", "server"]
 IN_PROCESS = ("mlx", "llama.cpp")
 URL_BACKEND = "http"
@@ -126,7 +135,9 @@ MLPERF_SEED_SET_A = Seeds(10487924139932647040, 586478644936801402, 931520602365
 
 class Plan(Struct, kw_only=True):
     name: str
-    kind: Kind
+    kind: Kind  # the command's name, to show; `order` and `questions` are what it means
+    order: Order = "rounds"
+    questions: tuple[Question, ...] = ()
     targets: list[Target]
     seeds: Seeds
     salt: int  # new for each run, so that no prompt repeats an earlier run's opening
@@ -150,7 +161,12 @@ class Plan(Struct, kw_only=True):
     suite: str | None = None
     findings: list[Finding] = []
 
+    def __post_init__(self) -> None:
+        if not self.questions:
+            order, self.questions = COMMANDS[self.kind]
+            self.order = "search" if self.search else order
+
     @property
     def is_matrix(self) -> bool:
         """Whether its targets stand alone, so that one can be skipped while the rest go on."""
-        return len(self.targets) > 1 and self.kind != "compare"
+        return len(self.targets) > 1 and "comparison" not in self.questions

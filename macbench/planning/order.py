@@ -15,7 +15,7 @@ class Step(NamedTuple):
 
 
 def fixed(plan: Plan) -> Iterator[Step]:
-    if plan.kind != "compare":
+    if plan.order != "interleaved":
         # Each round covers every point, so a drift is spread over all of them and an early stop leaves some of each.
         for index, target in enumerate(plan.targets):
             for round_index in range(plan.trials):
