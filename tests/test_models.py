@@ -15,6 +15,7 @@ from tokenizers.processors import TemplateProcessing
 import macbench
 from macbench.backends.local import mlx as mlx_backend
 from macbench.backends.local.llama_cpp import LlamaCpp
+from macbench.core.backend import Message
 from macbench.core.plan import EngineSettings
 from macbench.models import llama, tensors, tokenizer
 from macbench.models.convert import to_gguf, to_mlx
@@ -70,7 +71,7 @@ def test_the_real_model_s_converted_tokenizer_gives_the_same_ids(smol, tmp_path)
     folder = hub.fetch(hub.locate(smol))
     to_gguf.convert(folder, tmp_path / "smol.gguf", "F16")
     ours, theirs = tokenizer.load(folder), tokenizer.load(tmp_path / "smol.gguf")
-    chat = [{"role": "user", "content": f"{FIXED_TEXT} x[12345] += 1 🦙 你好"}]
+    chat = [Message("user", f"{FIXED_TEXT} x[12345] += 1 🦙 你好")]
     assert ours.encode_chat(chat) == theirs.encode_chat(chat) and theirs.decode(ours.encode("Hello 🦙")) == "Hello 🦙"
     assert (describe(folder).parameters, describe(folder).kv_bytes_per_token) == (134_515_008, 23_040)
 
@@ -80,7 +81,7 @@ def test_a_prompt_gets_one_start_token(tiny_model, template):
     own = tokenizer.load(tiny_model())
     own.inner.post_processor = TemplateProcessing(single="<|start|> $A", special_tokens=[("<|start|>", 0)])
     own.template, own.specials["bos_token"] = template, "<|start|>"
-    assert own.encode_chat([{"role": "user", "content": "hello"}]).count(0) == 1
+    assert own.encode_chat([Message("user", "hello")]).count(0) == 1
 
 
 def test_a_mixture_s_active_parameters(tiny_model):

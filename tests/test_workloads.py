@@ -53,7 +53,7 @@ def test_a_new_field_of_a_point_changes_its_seed_only_when_set():
 def loaded(path, task=None):
     sample = datasets.sample(str(path), task, 100, 0)
     return sorted(
-        " | ".join(f"{m['role'][0]}:{m['content']}" for m in item.messages) for item in sample.items
+        " | ".join(f"{m.role[0]}:{m.content}" for m in item.messages) for item in sample.items
     ), sample.finding.message
 
 
@@ -201,7 +201,7 @@ def an_item(name, sizer):
 @pytest.mark.parametrize("name", [*QUIZZES, *(f"ruler:{name}" for name in ruler.SUBTASKS), "longbench", "mrcr"])
 def test_perfect_wrong_empty_and_echoed_answers(sizer, name):
     item, perfect = an_item(name, sizer)
-    answers = [perfect, "Zebras yodel", "", item.messages[-1]["content"]]
+    answers = [perfect, "Zebras yodel", "", item.messages[-1].content]
     right, wrong, empty, echo = (next(iter(scoring.score(item, answer).values())) for answer in answers)
     assert (right, wrong, empty) == (1, 0, 0) and echo < (0.5 if name == "summarization" else 0.01)
     if name.startswith("ruler"):

@@ -2,19 +2,61 @@
 
 import time
 from collections.abc import Callable
-from typing import Protocol
+from typing import Any, Literal, Protocol
 
 from msgspec import Struct
 
 from macbench.core.records import BackendInfo, Done
 
-Message = dict[str, str]
+Role = Literal["system", "user", "assistant", "tool"]
+
+
+class Function(Struct, frozen=True, omit_defaults=True):
+    name: str
+    description: str | None = None
+    parameters: dict[str, Any] | None = None  # a JSON schema
+    strict: bool | None = None
+
+
+class Tool(Struct, frozen=True, tag="function"):
+    function: Function
+
+
+class Invocation(Struct, frozen=True):
+    name: str
+    arguments: str  # JSON text
+
+
+class ToolCall(Struct, frozen=True, tag="function"):
+    id: str
+    function: Invocation
+
+
+class Message(Struct, frozen=True, omit_defaults=True):
+    """Messages and tools encode as they stand to OpenAI's chat format."""
+
+    role: Role
+    content: str
+    tool_calls: tuple[ToolCall, ...] = ()
+    tool_call_id: str | None = None  # the call that a tool's result answers
+    name: str | None = None
+    reasoning_content: str | None = None
+
+    def __getitem__(self, key: Literal["content"]) -> str:
+        return self.content
+
+    @property
+    def text(self) -> str:
+        """All that a model has to read of it."""
+        calls = (f"{call.function.name} {call.function.arguments}" for call in self.tool_calls)
+        return "\n".join(filter(None, [self.reasoning_content, self.content, *calls]))
 
 
 class Request(Struct, kw_only=True):
     messages: list[Message]
     prompt_tokens: int
     max_tokens: int
+    tools: tuple[Tool, ...] = ()
     id: int = 0
     token_ids: list[int] | None = None  # for in-process engines
     exact: bool = True  # carry on past the end token

@@ -163,7 +163,7 @@ class Reply(Record):
     only_reasoning: bool = False
     subtask: str | None = None
     scores: dict[str, float] | None = None
-    prompt: list[dict[str, str]] | None = None
+    prompt: list[dict[str, Any]] | None = None
     text: str | None = None
 
 

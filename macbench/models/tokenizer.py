@@ -1,5 +1,6 @@
 """A model's own tokenizer and chat template, from a Hugging Face folder or a GGUF file."""
 
+import contextlib
 import ctypes
 import json
 import re
@@ -8,8 +9,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, NoReturn
 
+import msgspec
+
 from macbench.base.errors import InputError
-from macbench.core.backend import Message
+from macbench.core.backend import Message, Tool
 from macbench.models import llama
 
 
@@ -37,18 +40,21 @@ class Tokenizer(ABC):
         candidates = sorted(piece for piece in pieces if re.fullmatch(r"[A-Z][a-z]{2,}", piece))
         return [word for word in candidates if self.count(word) == 1]
 
-    def render(self, messages: list[Message]) -> str:
+    def render(self, messages: list[Message], tools: tuple[Tool, ...] = ()) -> str:
         if not self.template:
-            return "\n\n".join(message["content"] for message in messages) + "\n\n"
+            return "\n\n".join(message.text for message in messages) + "\n\n"
+        chat = {"messages": [_for_template(message) for message in messages]}
+        if tools:
+            chat["tools"] = msgspec.to_builtins(list(tools))
         try:
             # Short answers are scored, so a model that can skip its reasoning is asked to.
-            return str(self._compiled.render(messages=messages, add_generation_prompt=True, enable_thinking=False))
+            return str(self._compiled.render(**chat, add_generation_prompt=True, enable_thinking=False))
         except Exception as error:  # a template is a program, and fails as it likes
             raise InputError(f"The model's chat template refused the prompt ({error}). Try another model.") from None
 
-    def encode_chat(self, messages: list[Message]) -> list[int]:
+    def encode_chat(self, messages: list[Message], tools: tuple[Tool, ...] = ()) -> list[int]:
         """With one start token, whether the template or the tokenizer supplies it."""
-        text, start = self.render(messages), self.specials.get("bos_token")
+        text, start = self.render(messages, tools), self.specials.get("bos_token")
         return self.encode(text, bos=not (start and text.startswith(start)))
 
     @cached_property
@@ -66,6 +72,15 @@ class Tokenizer(ABC):
         source = re.sub(r"{%-?\s*(end)?generation\s*-?%}", "", self.template or "")
         helpers = {"raise_exception": refuse, "strftime_now": lambda _: "1 January 2026"}
         return sandbox.from_string(source, globals=helpers | self.specials)
+
+
+def _for_template(message: Message) -> dict[str, Any]:
+    """Templates expect a call's arguments as an object, where the wire has them as text."""
+    plain: dict[str, Any] = msgspec.to_builtins(message)
+    for call in plain.get("tool_calls", ()):
+        with contextlib.suppress(ValueError):
+            call["function"]["arguments"] = json.loads(call["function"]["arguments"])
+    return plain
 
 
 class FolderTokenizer(Tokenizer):

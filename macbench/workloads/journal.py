@@ -106,7 +106,7 @@ class Journal:
                 scores = request.score("" if failed else answer)
                 reply.subtask, reply.scores = request.subtask, dict.fromkeys(scores, 0.0) if failed else scores
             if keep_text:
-                reply.prompt, reply.text = request.messages, text
+                reply.prompt, reply.text = msgspec.to_builtins(request.messages), text
             yield reply
 
 

@@ -93,7 +93,7 @@ def _fitting(
         cut += item.scorer == "longbench" and request.prompt_tokens > limit
         # LongBench's own rule: an oversized prompt loses its middle.
         while item.scorer == "longbench" and request.prompt_tokens > limit > 64:
-            text = item.messages[0]["content"]
+            text = item.messages[0].content
             half = int(len(text) * 0.99 * limit / request.prompt_tokens) // 2
             item.messages = user(text[:half] + text[len(text) - half :])
             request = _from_item(point, prompts, item)

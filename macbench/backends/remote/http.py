@@ -130,8 +130,10 @@ class Http:
             body.pop("logit_bias", None)
         if self.chat:
             body["messages"] = request.messages
+            if request.tools:
+                body["tools"] = request.tools
         else:
-            body["prompt"] = "\n\n".join(message["content"] for message in request.messages)
+            body["prompt"] = "\n\n".join(message.text for message in request.messages)
         return msgspec.json.encode({key: value for key, value in (body | changes).items() if value is not None})
 
     def submit(self, request: Request) -> None:

@@ -6,10 +6,11 @@ import unicodedata
 from pathlib import Path
 from typing import Any
 
-from macbench.core.backend import Message
+from macbench.core.backend import Message, Role
 from macbench.workloads.sources.items import Item, Skip
 
-_ROLES = dict.fromkeys(("human", "user", "prompter"), "user") | dict.fromkeys(("system", "developer"), "system")
+_ROLES: dict[str, Role] = dict.fromkeys(("human", "user", "prompter"), "user")
+_ROLES |= {"system": "system", "developer": "system"}
 _ROLES |= dict.fromkeys(("gpt", "chatgpt", "assistant", "bing", "bard", "model", "bot"), "assistant")
 _TOOL_ROLES = ("tool", "function", "observation", "ipython")  # left out, since no tools are offered
 CONVERSATION_KEYS = ("conversations", "conversation", "messages")
@@ -39,14 +40,14 @@ def messages_of(turns: Any, merge: bool = True) -> list[Message]:
         if not (role := _ROLES.get(name)) and not name.startswith(_TOOL_ROLES):
             raise Skip("a turn whose role is missing or unknown")
         content = text_of(turn.get("value", turn.get("content"))).strip()
-        begun = any(message["role"] == "user" for message in messages)
+        begun = any(message.role == "user" for message in messages)
         if not role or not content or (role == "assistant" and not begun) or (role == "system" and begun):
             continue
-        if merge and messages and messages[-1]["role"] == role:
-            messages[-1]["content"] += f"\n\n{content}"
+        if merge and messages and messages[-1].role == role:
+            messages[-1] = Message(role, f"{messages[-1].content}\n\n{content}")
         else:
-            messages.append({"role": role, "content": content})
-    while messages and messages[-1]["role"] != "user":
+            messages.append(Message(role, content))
+    while messages and messages[-1].role != "user":
         messages.pop()
     if not messages:
         raise Skip("no turn by the user")

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from itertools import count, cycle
 from random import Random
 
+from msgspec.structs import replace
+
 from macbench.core.backend import Message, Request, shared_length
 from macbench.core.plan import PASS_SIZE, Point
 from macbench.workloads.sources import prose
@@ -80,7 +82,7 @@ class Prompts:
         assert point.prompt_tokens and point.output_tokens and point.turns
         opening = self.openings.next()
         system = opening + self.sizer.fit(prose.words(self.random, "article"), point.prompt_tokens, opening)
-        messages: list[Message] = [{"role": "system", "content": system}]
+        messages = [Message("system", system)]
         requests: list[Request] = []
         ask = " Describe in detail what to do next."
         for turn in range(1, point.turns + 1):
@@ -94,13 +96,13 @@ class Prompts:
                 )
             requests.append(request)
             reply = self.sizer.fit(prose.words(self.random), point.output_tokens)
-            messages = [*messages, {"role": "assistant", "content": reply.strip()}]
+            messages = [*messages, Message("assistant", reply.strip())]
         return requests
 
     def salted(self, item: Item, output_tokens: int) -> Request:
         """A prompt of the user's. The opening keeps duplicates and repeated trials out of the cache."""
         first, *rest = item.messages
-        messages = [first | {"content": f"{self.openings.next()} {first['content']}"}, *rest]
+        messages = [replace(first, content=f"{self.openings.next()} {first.content}"), *rest]
         return self.sizer.request(messages, output_tokens, chat=True)
 
     def synthetic(self, point: Point) -> Iterator[Request]:

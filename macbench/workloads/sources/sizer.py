@@ -13,7 +13,7 @@ DEFAULT_TOKENS_PER_WORD = 1.2
 
 
 def user(text: str) -> list[Message]:
-    return [{"role": "user", "content": text}]
+    return [Message("user", text)]
 
 
 @dataclass
@@ -60,11 +60,11 @@ class PromptSizer:
         """Without `chat`, an in-process engine gets the bare text; a server always applies its own template."""
         ids = None
         if self.sizing.token_ids and self.tokenizer:
-            text = messages[0]["content"]
+            text = messages[0].content
             ids = self.tokenizer.encode_chat(messages) if chat else self.tokenizer.encode(text, bos=True)
             tokens = len(ids)
         elif len(messages) > 1 and self.exact and self.exact.template and self.sizing.overhead_tokens > 2:
             tokens = len(self.exact.encode_chat(messages))
         else:
-            tokens = self.sizing.overhead_tokens + sum(self.count(message["content"]) for message in messages)
+            tokens = self.sizing.overhead_tokens + sum(self.count(message.text) for message in messages)
         return Request(messages=messages, token_ids=ids, prompt_tokens=tokens, max_tokens=max_tokens, **fields)

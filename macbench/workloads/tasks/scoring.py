@@ -99,7 +99,7 @@ def _sql(item: Item, answer: str) -> Scores:
 
 def _without_echo(item: Item, answer: str) -> str:
     """Copying out the context would otherwise contain every needle."""
-    prompt = " ".join(item.messages[-1]["content"].split())
+    prompt = " ".join(item.messages[-1].content.split())
     words = re.findall(r"\s*\S+", answer)
     bare, echoed = [word.strip() for word in words], set[int]()
     for start in range(len(words) - _ECHO_WORDS + 1):
