@@ -19,7 +19,9 @@ from macbench.core.progress import Progress
 from macbench.core.records import FORMAT, Machine, RunRecord
 from macbench.planning.resolve import Private
 from macbench.runner import provision
-from macbench.runner.supervisor import Supervisor, Supplies
+from macbench.runner.rig import Rig
+from macbench.runner.supervisor import supervise
+from macbench.runner.supplies import Supplies
 from macbench.telemetry.machine import versions
 from macbench.telemetry.monitor import Monitor
 from macbench.workloads import datasets
@@ -66,7 +68,7 @@ def _allow_open_files() -> None:
 
 
 def _gather(plan: Plan, private: Private, machine: Machine, progress: Progress) -> tuple[Supplies, list[Finding]]:
-    supplies, findings = Supplies(machine, private), []
+    supplies, findings = Supplies(plan, machine, private), []
 
     @contextlib.contextmanager
     def cell(index: int) -> Iterator[None]:
@@ -133,10 +135,10 @@ def execute(
             record = RunRecord(format=FORMAT, created_utc=now, plan=plan, machine=machine, versions=versions())
             outcome = Outcome(store.create(place, scrubbed(record)))
             stack.callback(os.close, store.lock(outcome.folder))
-        supervisor = Supervisor(plan, outcome.folder, supplies, monitor, progress)
+        rig = Rig(outcome.folder, supplies, monitor, progress)
         try:
-            supervisor.run()
-            outcome.error = supervisor.bad_input if len(plan.targets) == 1 and not plan.walk else None
+            supervise(rig)
+            outcome.error = rig.bad_input if len(plan.targets) == 1 and not plan.walk else None
         except KeyboardInterrupt:
             outcome.interrupted = True
         except RunError as error:

@@ -1,8 +1,6 @@
 """How far apart the builds of a comparison are, measured outside the timed trials."""
 
-import contextlib
 import tempfile
-from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,10 +11,10 @@ from scipy.special import log_softmax
 
 from macbench.base.errors import MacbenchError
 from macbench.core import codes
-from macbench.core.plan import Plan
 from macbench.core.records import Divergence, FidelityRecord, Machine
 from macbench.runner.provision import Provision, too_large
-from macbench.runner.visit import LONG_PATIENCE_S, Visit
+from macbench.runner.rig import Rig
+from macbench.runner.visit import LONG_PATIENCE_S
 from macbench.runner.worker.commands import Predict
 
 
@@ -64,22 +62,22 @@ def _in_process(provision: Provision) -> Provision:
     )
 
 
-def measure(
-    plan: Plan, sides: dict[int, Provision], machine: Machine, start: Callable[[Provision, str], Visit]
-) -> FidelityRecord:
-    record = FidelityRecord()
+def measure(rig: Rig) -> FidelityRecord:
+    record, sides, machine = FidelityRecord(), rig.supplies.provisions, rig.supplies.machine
     with tempfile.TemporaryDirectory(prefix="macbench-") as folder:
 
         def predict(provision: Provision, name: str) -> Predictions | None:
             path = Path(folder) / f"{len(list(Path(folder).iterdir()))}"
+            rig.progress.say(f"Measuring the quality of {name}")
             try:
-                with contextlib.closing(start(provision, name)) as visit:
-                    visit.call(Predict(str(path), plan.quality_tokens), LONG_PATIENCE_S)
+                rig.arrive(provision).call(Predict(str(path), rig.plan.quality_tokens), LONG_PATIENCE_S)
             except MacbenchError as error:
                 record.findings.append(
                     codes.QUALITY_UNKNOWN.of(f"The quality of {name} could not be measured. {error}")
                 )
                 return None
+            finally:
+                rig.leave()
             return Predictions(path)
 
         loadable = {index: side for index, side in sides.items() if side.weights}

@@ -3,18 +3,16 @@
 import contextlib
 import tempfile
 from collections.abc import Callable
-from pathlib import Path
 from urllib.parse import urlsplit
 
 from msgspec.structs import replace
 
 from macbench.backends.servers.server import Managed, inspect
 from macbench.base.errors import RunError
-from macbench.core.plan import Plan
 from macbench.core.records import Event, Machine
-from macbench.planning.resolve import Private
 from macbench.runner.link import Link
 from macbench.runner.provision import Provision
+from macbench.runner.supplies import Supplies
 from macbench.runner.worker.commands import Command, Load
 from macbench.telemetry import machine as machines
 from macbench.telemetry import processes
@@ -35,15 +33,9 @@ class Visit:
         self._stack = contextlib.ExitStack()
         self._log, self._log_read = tempfile.TemporaryFile("a+b"), 0  # noqa: SIM115
 
-    def open(
-        self,
-        plan: Plan,
-        private: Private,
-        machine: Machine,
-        slots: int,
-        context_tokens: int,
-        shared_tokenizer: Path | None,
-    ) -> None:
+    def open(self, supplies: Supplies) -> None:
+        plan, private, machine = supplies.plan, supplies.private, supplies.machine
+        first = supplies.provisions.get(0) if plan.kind == "compare" else None
         provision, target = self.provision, self.provision.target
         job = Load(
             backend=target.backend,
@@ -54,7 +46,7 @@ class Visit:
             model=provision.weights.path if provision.weights else target.model,
             draft=str(provision.draft) if provision.draft else None,
             tokenizer=str(provision.tokenizer) if provision.tokenizer else None,
-            shared_tokenizer=str(shared_tokenizer) if shared_tokenizer else None,
+            shared_tokenizer=str(first.tokenizer) if first and first.tokenizer else None,
             context_tokens=provision.context_tokens,
             fast_cores=machines.fast_cores(machine),
             server=provision.server,
@@ -63,7 +55,7 @@ class Visit:
             job.headers = private.headers
             self._find_server(provision.server.url)
         elif provision.profile:
-            self._launch(job, machine, slots, context_tokens)
+            self._launch(job, machine, *supplies.room_for(provision))
         self._link = Link(self._log, self._on_events, self._on_wait)
         self._stack.callback(self._link.close)
         if not job.server:

@@ -1,0 +1,53 @@
+"""The one way to the disk, so that nothing private gets there."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from macbench.base.text import scrub, scrubbed
+from macbench.core.findings import Finding
+from macbench.core.progress import Progress
+from macbench.core.records import Done, Ended, Event, FidelityRecord, Noted, Prepared, Status, TrialRecord
+from macbench.core.store import TrialWriter, write_json
+
+
+class Recorder:
+    def __init__(self, folder: Path, secrets: Sequence[str], progress: Progress) -> None:
+        self._folder, self._secrets, self._progress = folder, secrets, progress
+        self.writer: TrialWriter | None = None
+        self.last_done: Done | None = None
+
+    def begin(self, record: TrialRecord) -> TrialWriter:
+        if weights := record.weights:
+            record.weights = replace(weights, path=Path(weights.path).name)
+        self.writer = TrialWriter(self._folder, scrubbed(record))
+        return self.writer
+
+    def store(self, events: list[Event]) -> None:
+        for event in events:
+            if isinstance(event, Done):
+                event.error, self.last_done = event.error and self._clean(event.error), event
+            elif isinstance(event, Prepared):
+                event.info = scrubbed(event.info, self._secrets)
+        if self.writer:
+            self.writer.events(events)
+            self._progress.records(events)
+
+    def note(self, finding: Finding) -> None:
+        self._progress.warn(finding)
+        self.store([Noted(replace(finding, message=self._clean(finding.message)))])
+
+    def end(self, status: Status, reason: str | None, log: str) -> None:
+        writer, self.writer = self.writer, None
+        assert writer
+        if log:
+            writer.append("worker.log", self._clean(log).encode())
+        writer.events([Ended(status, reason and self._clean(reason))])
+
+    def fidelity(self, record: FidelityRecord) -> None:
+        record.findings = [replace(finding, message=self._clean(finding.message)) for finding in record.findings]
+        write_json(self._folder / "quality.json", record)
+
+    def _clean(self, text: str) -> str:
+        return scrub(text, self._secrets)
