@@ -18,7 +18,7 @@ from macbench.base import stats, units
 from macbench.base.errors import InputError
 from macbench.core import codes, store
 from macbench.core.findings import Finding
-from macbench.core.plan import IN_PROCESS, Plan, Point
+from macbench.core.plan import Plan, Point
 from macbench.core.records import FORMAT, Loaded, Prepared, Routing
 from macbench.core.store import StoredRun
 from macbench.core.summary import Coverage, Experts, PointSummary, Skipped, Summary, TargetSummary
@@ -147,7 +147,7 @@ def _findings(stored: StoredRun, targets: list[TargetSummary], complete: bool) -
         yield codes.CPU_RUN.of("This is a CPU run, without Metal. It says nothing about a Mac's GPU.")
     for index, target in enumerate(targets):
         own = (trial.last(Prepared) for trial in stored.trials if trial.record.target == index)
-        if len({repr(prepared.info.versions) for prepared in own if prepared and target.backend in IN_PROCESS}) > 1:
+        if len({repr(prepared.info.versions) for prepared in own if prepared and prepared.sizing.token_ids}) > 1:
             yield codes.VERSIONS_CHANGED.of(f"{target.label} was upgraded between trials.")
     yield from stored.quality.findings if stored.quality else ()
 

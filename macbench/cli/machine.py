@@ -11,7 +11,7 @@ from macbench.base import paths, units
 from macbench.base.errors import InputError
 from macbench.cli.output import console, print_json
 from macbench.cli.results import AsJson, Out
-from macbench.core.plan import IN_PROCESS
+from macbench.core.findings import Finding
 
 
 def power(
@@ -49,6 +49,7 @@ def power(
 
 def doctor(as_json: AsJson = False) -> None:
     """Try every sensor and engine, and say how to fix what fails."""
+    from macbench.backends.registry import ENGINES
     from macbench.report.terminal import line
     from macbench.runner import doctor as examiner
     from macbench.runner.execution import stoppable
@@ -67,7 +68,7 @@ def doctor(as_json: AsJson = False) -> None:
         advice, rule, arguments = check.fix.partition("USER ALL=")
         for text in filter(None, [advice.strip(), rule and f"{user} ALL={arguments}"]):
             console().print(line(f"    {text}"), soft_wrap=True)
-    if any(check.name in IN_PROCESS and check.status == "ok" for check in diagnosis.checks):
+    if any(check.name in ENGINES and check.status == "ok" for check in diagnosis.checks):
         console().print(line("Ready to measure: the `run` command comes next.", "bold"))
 
 
@@ -104,8 +105,10 @@ def _runs(out: str | None) -> list[dict[str, str]]:
 
 
 def _catalogue(what: str, out: str | None) -> list[dict[str, str]]:
+    from macbench.backends.registry import ENGINES
     from macbench.backends.servers import profiles
     from macbench.models.stores.aliases import ALIASES
+    from macbench.report import terminal
     from macbench.settings import config
     from macbench.workloads.datasets import TASKS
 
@@ -117,13 +120,12 @@ def _catalogue(what: str, out: str | None) -> list[dict[str, str]]:
             for name in paths.yaml_files("workloads")
         ]
     if what == "backends":
-        servers = {name: profiles.load(name) for name in paths.yaml_files("backends")}
-        engines = [
-            {"backend": name, "what": f"{title}, in process"}
-            for name, title in (("mlx", "MLX"), ("llama.cpp", "llama.cpp"))
-        ]
-        return engines + [
-            {"backend": name, "what": p.description + " (untested)" * (not p.tested)} for name, p in servers.items()
+        mistakes: list[Finding] = []
+        servers = profiles.readable(mistakes)
+        terminal.show_findings(console(stderr=True), mistakes)
+        return [{"backend": name, "what": engine.description} for name, engine in ENGINES.items()] + [
+            {"backend": name, "what": profile.description if profile.tested else f"{profile.description} (untested)"}
+            for name, profile in servers.items()
         ]
     if what == "aliases":
         return [

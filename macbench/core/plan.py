@@ -18,7 +18,6 @@ COMMANDS: dict[Kind, tuple[Order, tuple[Question, ...]]] = {
     "sweep": ("rounds", ("curve",)),
 }
 Scenario = Literal["single", "batch", "server"]
-IN_PROCESS = ("mlx", "llama.cpp")
 URL_BACKEND = "http"
 # Distinct prompt bodies in a trial, and so the size of one pass in the steady-state search.
 PASS_SIZE = 64

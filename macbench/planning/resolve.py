@@ -12,8 +12,10 @@ from urllib.parse import urlsplit
 
 import msgspec
 
+from macbench.backends import registry
 from macbench.backends.remote.wire import is_loopback
 from macbench.backends.servers import profiles
+from macbench.base import paths
 from macbench.base.errors import InputError
 from macbench.base.text import HIDDEN, scrubbed
 from macbench.core import codes
@@ -168,12 +170,13 @@ def _targets(
 ) -> list[Target]:
     models, quants = settings.get("model", [None]), settings.get("quant", [None])
     for name in models:
-        if name in profiles.names() and "url" not in settings and not os.path.exists(name):
+        if (
+            name in (*registry.ENGINES, *paths.yaml_files("backends"))
+            and "url" not in settings
+            and not os.path.exists(name)
+        ):
             raise InputError(f"{name} is a backend, not a model. Write --backend {name}.")
-    sides = [
-        ("llama.cpp" if re.fullmatch(r"llama[-_.]?cpp", name, re.I) else name, None)
-        for name in settings.get("backend", [])
-    ]
+    sides = [(registry.spec(name).name, None) for name in settings.get("backend", [])]
     sides += [(URL_BACKEND, url) for url in settings.get("url", [])]
     if kind == "compare" and not sides and len(models) * len(quants) == 1:
         sides = [("mlx", None), ("llama.cpp", None)]
@@ -186,7 +189,7 @@ def _targets(
         ]
     targets = []
     for model, (backend, url) in pairs:
-        supplied = backend != URL_BACKEND and profiles.file_format(backend)
+        supplied = registry.spec(backend).weights
         own = {key: value for key, value in by_model.get(model, {}).items() if key not in flags}
         engine = EngineSettings(**_scoped(settings | own, "engine"))
         engine.extra_body = _without_secrets(engine.extra_body)
@@ -214,7 +217,7 @@ def _targets(
 
 def _settle_weights(plan: Plan) -> None:
     """Decide which question the comparison answers, and so which build each side gets."""
-    formats = {id(t): profiles.file_format(t.backend) for t in plan.targets if t.backend != URL_BACKEND}
+    formats = {id(t): registry.spec(t.backend).weights for t in plan.targets}
     sides = [target for target in plan.targets if formats.get(id(target))]
     one_source = len({(target.model, target.quant) for target in sides}) == 1
     if plan.weights == "same" and (not one_source or len(sides) < len(plan.targets)):

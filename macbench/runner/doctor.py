@@ -10,28 +10,20 @@ from typing import Literal
 
 from msgspec import Struct
 
+from macbench.backends import registry
 from macbench.backends.servers import profiles
 from macbench.backends.servers.server import program
-from macbench.base import paths, units
+from macbench.base import units
 from macbench.base.children import Child
 from macbench.base.errors import InputError
 from macbench.base.text import scrubbed
+from macbench.core.findings import Finding
 from macbench.core.records import RAILS, Machine, Power
-from macbench.models import llama
 from macbench.telemetry import darwin, machine, power, processes
 from macbench.telemetry.sensors import powermetrics
 
 _PHASE_S = 2.0
 _AGREE_WITHIN = 0.15
-_ENGINE_PROBES = {
-    "mlx": (
-        "import mlx.core as m, mlx_lm; m.eval(m.ones(8).sum()); print(m.__version__, "
-        "'on', 'Metal' if m.metal.is_available() else 'the CPU')"
-    ),
-    "llama.cpp": (
-        "import llama_cpp as l; print(l.__version__, 'on', 'the GPU' if l.llama_supports_gpu_offload() else 'the CPU')"
-    ),
-}
 # Stops by itself, and says when the load has begun.
 _LOAD = """
 import time
@@ -205,12 +197,12 @@ def _power() -> Iterator[Check]:
 
 
 def _engines() -> Iterator[Check]:
-    for name, probe in _ENGINE_PROBES.items():
-        if name == "llama.cpp" and not llama.installed():
-            yield Check(name, "absent", "not installed", llama.install_hint())
+    for name, engine in registry.ENGINES.items():
+        if hint := engine.install_hint():
+            yield Check(name, "absent", "not installed", hint)
             continue
         done = subprocess.run(
-            [sys.executable, "-P", "-c", probe], capture_output=True, text=True, errors="replace", check=False
+            [sys.executable, "-P", "-c", engine.probe], capture_output=True, text=True, errors="replace", check=False
         )
         if done.returncode:
             yield Check(
@@ -221,8 +213,11 @@ def _engines() -> Iterator[Check]:
             )
         else:
             yield Check(name, "ok", done.stdout.strip())
-    for name in paths.yaml_files("backends"):
-        if (profile := profiles.load(name)).tested and profile.install:
+    mistakes: list[Finding] = []
+    servers = profiles.readable(mistakes)
+    yield from (Check("Profiles", "attention", mistake.message) for mistake in mistakes)
+    for name, profile in servers.items():
+        if profile.tested and profile.install:
             try:
                 program(name, profile)
                 yield Check(name, "ok", "on the PATH")

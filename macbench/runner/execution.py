@@ -78,7 +78,7 @@ def _gather(plan: Plan, private: Private, machine: Machine, progress: Progress) 
         except MacbenchError as error:
             supplies.failures[index] = error
             supplies.provisions.pop(index, None)
-            if plan.kind == "compare" or len(supplies.failures) == len(plan.targets):
+            if "comparison" in plan.questions or len(supplies.failures) == len(plan.targets):
                 raise
             progress.warn(codes.TRIAL_FAILED.of(f"{plan.targets[index].label}: {error}", level="warning"))
 

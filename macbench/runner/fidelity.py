@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import log_softmax
 
+from macbench.backends import registry
 from macbench.base.errors import MacbenchError
 from macbench.core import codes
 from macbench.core.records import Divergence, FidelityRecord, Machine
@@ -56,9 +57,9 @@ def _stand_alone(provision: Provision, machine: Machine) -> Provision | None:
 def _in_process(provision: Provision) -> Provision:
     """A server does not show its predictions, so its weights are run by the same engine in process."""
     assert provision.weights
-    backend = "llama.cpp" if provision.weights.format == "gguf" else "mlx"
+    spec = registry.engine_for(provision.weights.format)
     return replace(
-        provision, target=msgspec.structs.replace(provision.target, backend=backend), profile=None, draft=None
+        provision, target=msgspec.structs.replace(provision.target, backend=spec.name), spec=spec, draft=None
     )
 
 

@@ -5,16 +5,15 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from macbench.backends import registry
 from macbench.backends.remote.wire import is_loopback
-from macbench.backends.servers import profiles
-from macbench.backends.servers.profiles import Profile
 from macbench.backends.servers.server import Server, inspect, program
 from macbench.base import units
 from macbench.base.errors import InputError
 from macbench.base.text import without_home
 from macbench.core import codes
 from macbench.core.findings import Finding
-from macbench.core.plan import IN_PROCESS, KV_SHARE, URL_BACKEND, Plan, Point, Target
+from macbench.core.plan import KV_SHARE, Plan, Point, Target
 from macbench.core.progress import Progress
 from macbench.core.records import Machine, Weights
 from macbench.models import llama, names
@@ -32,7 +31,7 @@ class DoesNotFit(InputError):
 @dataclass
 class Provision:
     target: Target
-    profile: Profile | None = None
+    spec: registry.EngineSpec
     server: Server | None = None  # one that is already running
     source: ModelFiles | None = None
     weights: Weights | None = None
@@ -91,11 +90,9 @@ def _locate(target: Target, name: str, file_format: str) -> ModelFiles:
 
 def check(plan: Plan, target: Target, private: Private, dry: bool = False) -> Provision:
     """All that can be known before a large download."""
-    provision = Provision(target)
-    if target.backend not in (*IN_PROCESS, URL_BACKEND):
-        provision.profile = profiles.load(target.backend)
-    profile, launch = provision.profile, provision.profile and provision.profile.launch
-    if target.engine.draft_model and target.backend != "mlx" and not (launch and "draft" in launch.when):
+    provision = Provision(target, spec := registry.spec(target.backend))
+    profile, launch = spec.profile, spec.profile and spec.profile.launch
+    if target.engine.draft_model and "draft_model" not in spec.honours:
         raise InputError(
             f"--draft-model works with mlx and llama-server, not with {target.label}. Choose one of those."
         )
@@ -107,7 +104,7 @@ def check(plan: Plan, target: Target, private: Private, dry: bool = False) -> Pr
             provision.findings += provision.server.findings
             context = provision.server.facts.get("context")
             provision.context_tokens = context if isinstance(context, int) else None
-    elif file_format := profiles.file_format(target.backend):
+    elif file_format := spec.weights:
         assert target.model
         source = provision.source = _locate(target, target.model, file_format)
         if source.format == "safetensors":
@@ -124,8 +121,7 @@ def check(plan: Plan, target: Target, private: Private, dry: bool = False) -> Pr
     if not dry:
         if profile and launch:
             program(target.backend, profile)
-        if target.backend == "llama.cpp" or (launch and "llama_cpp.server" in launch.command):
-            llama.require()
+        spec.require()
     _refuse_beyond_context(plan, provision)
     return provision
 
@@ -139,7 +135,7 @@ def _refuse_beyond_context(plan: Plan, provision: Provision) -> None:
 def fetch(plan: Plan, provision: Provision, machine: Machine, progress: Progress) -> None:
     target, source = provision.target, provision.source
     if source:
-        file_format = profiles.file_format(target.backend) or ""
+        file_format = provision.spec.weights or ""
         if not source.quant and (reason := too_large(f"{source.name} needs", source.size_bytes or 0, machine)):
             if plan.is_matrix:
                 raise DoesNotFit(reason)

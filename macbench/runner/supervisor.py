@@ -18,11 +18,11 @@ def supervise(rig: Rig) -> None:
     if ledger.done:
         rig.progress.say(f"Resuming, with {len(ledger.done)} of {total} trials already done.")
     try:
-        if plan.kind == "compare" and plan.quality_tokens and not (rig.folder / "quality.json").exists():
+        if "comparison" in plan.questions and plan.quality_tokens and not (rig.folder / "quality.json").exists():
             from macbench.runner import fidelity
 
             rig.recorder.fidelity(fidelity.measure(rig))
-        for number, step in enumerate(order.searching(plan, holds) if plan.search else order.fixed(plan), 1):
+        for number, step in enumerate(order.searching(plan, holds) if plan.order == "search" else order.fixed(plan), 1):
             if ledger.wants(step):
                 label = f"{plan.targets[step.target].label} · {step.point.describe()}"
                 rig.progress.trial(label, step.point, number, max(total, number))

@@ -5,7 +5,6 @@ from pathlib import Path
 
 from macbench.base.errors import InputError, MacbenchError, RunError
 from macbench.core import codes, store
-from macbench.core.plan import IN_PROCESS
 from macbench.core.records import Status, TrialRecord
 from macbench.planning.order import Step
 from macbench.runner.provision import DoesNotFit
@@ -18,7 +17,7 @@ _GRACE_S = 5.0
 
 def run_trial(rig: Rig, step: Step) -> None:
     ledger, provision = rig.ledger, rig.supplies.provisions.get(step.target)
-    if rig.visit and (rig.visit.provision is not provision or rig.plan.kind == "compare"):
+    if rig.visit and (rig.visit.provision is not provision or rig.plan.order == "interleaved"):
         rig.leave()
     if not rig.visit:
         ledger.visits += 1
@@ -65,7 +64,7 @@ def _measure(rig: Rig, step: Step, folder: Path) -> tuple[Status, None]:
     for finding in visit.provision.findings:
         rig.recorder.note(finding)
     # Engines in this process are given the same ids. A server may be shared, so it never gets a prompt twice.
-    in_process = visit.provision.target.backend in IN_PROCESS
+    in_process = visit.provision.spec.in_process
     salt = f"{plan.salt} {point.seed_key} {step.round}" if in_process else f"{plan.salt} {folder.name}"
     items = rig.supplies.items_for(point)
     rig.progress.doing("warming up")
@@ -114,9 +113,9 @@ def _has_recovered(visit: Visit, folder: Path, patience_s: float) -> bool:
 
 
 def _route_batch(rig: Rig, index: int) -> int:
-    """Routing is traced once for a mixture of experts on MLX, after a trial's clock has stopped."""
+    """Routing is traced once for a mixture of experts, after a trial's clock has stopped."""
     target, weights = rig.plan.targets[index], rig.supplies.provisions[index].weights
-    if index in rig.ledger.routed or target.backend != "mlx" or not (weights and weights.experts):
+    if index in rig.ledger.routed or not (weights and weights.experts):
         return 0
     rig.ledger.routed.add(index)
     return min(max(4, *(point.concurrency or 1 for point in target.points)), 64)

@@ -35,7 +35,7 @@ class Visit:
 
     def open(self, supplies: Supplies) -> None:
         plan, private, machine = supplies.plan, supplies.private, supplies.machine
-        first = supplies.provisions.get(0) if plan.kind == "compare" else None
+        first = supplies.provisions.get(0) if "comparison" in plan.questions else None
         provision, target = self.provision, self.provision.target
         job = Load(
             backend=target.backend,
@@ -54,7 +54,7 @@ class Visit:
         if provision.server:
             job.headers = private.headers
             self._find_server(provision.server.url)
-        elif provision.profile:
+        elif provision.spec.profile:
             self._launch(job, machine, *supplies.room_for(provision))
         self._link = Link(self._log, self._on_events, self._on_wait)
         self._stack.callback(self._link.close)
@@ -72,7 +72,7 @@ class Visit:
         self.engine_pid = pid if self.local else None
 
     def _launch(self, job: Load, machine: Machine, slots: int, context_tokens: int) -> None:
-        profile, engine = self.provision.profile, job.engine
+        profile, engine = self.provision.spec.profile, job.engine
         assert profile
         # Room for a template that is longer than the model's own, rounded as llama.cpp would.
         context = engine.context or -(-(context_tokens + 64) // 256) * 256

@@ -28,6 +28,11 @@ def suggestion(word: str, known: Iterable[str]) -> str:
     return f"Did you mean {close[0]}?" if close else f"Choose from {', '.join(names)}."
 
 
+def is_named(name: str) -> bool:
+    """Whether this is the name of a YAML file."""
+    return name.lower().endswith((".yaml", ".yml"))
+
+
 def read(path: Path) -> Section:
     with open_text(path) as file:
         text = file.read(MAX_CHARACTERS + 1)

@@ -1,5 +1,6 @@
 """Server profiles: how to start a server, how to recognise it and what to send it."""
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, Literal
 
@@ -8,7 +9,8 @@ from msgspec import Struct
 
 from macbench.base import paths
 from macbench.base.errors import InputError
-from macbench.core.plan import IN_PROCESS
+from macbench.core import codes
+from macbench.core.findings import Finding
 from macbench.settings import yamlfile
 
 
@@ -44,19 +46,15 @@ class Profile(Struct, forbid_unknown_fields=True, kw_only=True):
     notes: str = ""
 
 
-def names() -> list[str]:
-    return [*IN_PROCESS, *paths.yaml_files("backends")]
-
-
 def short(backend: str) -> str:
     """A profile that was given by its path goes by the name of its file."""
-    return Path(backend).stem if backend.endswith("ml") else backend
+    return Path(backend).stem if yamlfile.is_named(backend) else backend
 
 
-def load(name: str) -> Profile:
+def load(name: str, other_names: Iterable[str] = ()) -> Profile:
     files, path = paths.yaml_files("backends"), Path(name).expanduser()
-    if name not in files and path.suffix not in (".yaml", ".yml"):
-        raise InputError(f"There is no backend {name}. {yamlfile.suggestion(name, names())}")
+    if name not in files and not yamlfile.is_named(name):
+        raise InputError(f"There is no backend {name}. {yamlfile.suggestion(name, [*other_names, *files])}")
     section = yamlfile.read(path := files.get(name, path))
     for key in section.keys() - set(Profile.__struct_fields__):
         raise InputError(
@@ -71,9 +69,12 @@ def load(name: str) -> Profile:
     return profile
 
 
-def file_format(backend: str) -> str | None:
-    """The kind of weights that macbench must supply, if any."""
-    if backend in IN_PROCESS:
-        return "safetensors" if backend == "mlx" else "gguf"
-    weights = load(backend).weights
-    return None if weights == "own" else weights
+def readable(findings: list[Finding]) -> dict[str, Profile]:
+    """Every profile by name. One with a mistake in it is reported, and stops only the runs that ask for it."""
+    found = {}
+    for name in paths.yaml_files("backends"):
+        try:
+            found[name] = load(name)
+        except InputError as error:
+            findings.append(codes.PROFILE_UNREADABLE.of(f"The profile {name} was passed over. {error}"))
+    return found

@@ -21,7 +21,6 @@ from macbench.backends.remote.http import reason
 from macbench.backends.remote.wire import Origin, is_loopback
 from macbench.backends.servers import profiles
 from macbench.backends.servers.profiles import Profile
-from macbench.base import paths
 from macbench.base.children import Child
 from macbench.base.errors import InputError, RunError
 from macbench.core import codes
@@ -96,8 +95,8 @@ def inspect(
         return replies[path]
 
     server = Server(url, model or "")
-    for name in [backend] if backend else paths.yaml_files("backends"):
-        profile = profiles.load(name)
+    candidates = {backend: profiles.load(backend)} if backend else profiles.readable(server.findings)
+    for name, profile in candidates.items():
         if backend or (profile.sign and _shows(ask(profile.sign.path), profile.sign.pattern)):
             server.name, server.profile = profiles.short(name), profile
             for key, place in profile.read.items():

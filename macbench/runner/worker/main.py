@@ -10,17 +10,18 @@ from collections.abc import Sequence
 from itertools import cycle, islice
 from pathlib import Path
 from random import Random
-from typing import Any
 
 import msgspec
 
+from macbench.backends import registry
+from macbench.backends.registry import Opening
 from macbench.backends.remote.http import Http
 from macbench.backends.servers.server import request_body
 from macbench.base.errors import InputError, MacbenchError
+from macbench.core.abilities import CountsMemory, Predicts, Routes
 from macbench.core.backend import Backend
 from macbench.core.plan import Point
 from macbench.core.records import BackendInfo, EnginePeak, Loaded, Mark, Noted, Prepared, Record, Routing, Sizing
-from macbench.models import llama
 from macbench.models import tokenizer as tokenizers
 from macbench.runner.worker import calibration
 from macbench.runner.worker.commands import Command, Failed, Finish, Load, Measure, Predict, Prepare, Ready, Recheck
@@ -55,13 +56,11 @@ class Worker:
         self._tokenizer = self._load_tokenizer()
         end_ids = self._tokenizer.end_ids if self._tokenizer else set()
         self._sizings: dict[str, Sizing] = {}
-        self._engine: Any = None
         self.backend: Backend
         if job.server:
             self.backend, load_s = _http(job, end_ids), job.start_s
         else:
-            self._engine, load_s = _load_engine(job, end_ids)
-            self.backend = self._engine
+            self.backend, load_s = _load_engine(job, end_ids)
         self.journal = Journal(channel.send, eager=not job.server)
         self._controller = Controller(self.backend, self.journal, job.timeout_s)
         self._send([Loaded(load_s)])
@@ -103,7 +102,7 @@ class Worker:
         slots = job.engine.slots_for(point)
         self.backend.prepare(slots, max(self._script.longest_tokens, prompt_tokens + output_tokens + 16))
         # An engine starts each trial on fresh buffers; a server only needs waking once.
-        if order.warmup and (self._engine or first_of_its_kind):
+        if order.warmup and (not job.server or first_of_its_kind):
             warmups = islice(spare.fresh(prompt_tokens, output_tokens), order.warmup)
             self._controller.drive(warmups, arrivals.Users(slots), "warmup")
         if self._script.primer:
@@ -128,11 +127,11 @@ class Worker:
         self._controller.drive(islice(self._script.requests, streams), arrivals.Users(streams), "recovery")
 
     def finish(self, order: Finish) -> None:
-        if hasattr(self._engine, "peak_bytes"):
-            self._send([EnginePeak(self._engine.peak_bytes())])
+        if isinstance(self.backend, CountsMemory):
+            self._send([EnginePeak(self.backend.peak_bytes())])
         for reply in self.journal.replies(self._tokenizer, self._job.keep_text):
             self._send([reply])
-        if order.route_batch:
+        if order.route_batch and isinstance(self.backend, Routes):
             assert self._tokenizer
             random = Random(self._job.seeds.prompts)
             texts = [
@@ -140,18 +139,18 @@ class Worker:
                 for kind in islice(cycle(prose.KINDS), order.route_batch)
             ]
             sequences = [self._tokenizer.encode(text.strip(), bos=True)[:_ROUTED_TOKENS] for text in texts]
-            self._send([Routing(self._engine.routing(sequences))])
+            self._send([Routing(self.backend.routing(sequences))])
 
     def predict(self, order: Predict) -> None:
         import numpy as np
 
-        assert self._tokenizer
+        assert self._tokenizer and isinstance(self.backend, Predicts)
         ids = self._tokenizer.encode(prose.FIXED_TEXT, bos=True)[
             : min(order.tokens + 1, self._job.context_tokens or 2**20)
         ]
         np.save(f"{order.path}.ids.npy", ids)
         with open(order.path, "wb") as file:
-            for logits in self._engine.logits(ids[:-1], _PREDICT_STEP):
+            for logits in self.backend.logits(ids[:-1], _PREDICT_STEP):
                 file.write(logits.astype(np.float32).tobytes())
                 self._send([])
 
@@ -172,19 +171,11 @@ def _http(job: Load, end_ids: set[int]) -> Http:
 
 def _load_engine(job: Load, end_ids: set[int]) -> tuple[Backend, float]:
     """The engine, and how long its weights took to load. Importing the library is left out of that."""
-    path, seed = Path(job.model or ""), job.seeds.sampling
-    engine: Backend
-    if job.backend == "mlx":
-        from macbench.backends.local.mlx import Mlx
-
-        began = time.monotonic()
-        engine = Mlx(path, job.engine, end_ids, seed, Path(job.draft) if job.draft else None)
-    else:
-        from macbench.backends.local.llama_cpp import LlamaCpp
-
-        llama.library().llama_backend_init()  # on Metal this compiles the shaders
-        began = time.monotonic()
-        engine = LlamaCpp(path, job.engine, end_ids, seed, job.fast_cores)
+    load_library = registry.spec(job.backend).load_library
+    assert load_library
+    open_engine, began = load_library(), time.monotonic()
+    draft = Path(job.draft) if job.draft else None
+    engine = open_engine(Opening(Path(job.model or ""), job.engine, end_ids, job.seeds.sampling, draft, job.fast_cores))
     return engine, time.monotonic() - began
 
 

@@ -1,0 +1,127 @@
+"""Every backend as one type: the engines that run in process, the server profiles, and a server given by --url."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from macbench.backends.servers import profiles
+from macbench.backends.servers.profiles import Profile
+from macbench.base import paths
+from macbench.core.backend import Backend
+from macbench.core.plan import URL_BACKEND, EngineSettings
+from macbench.models import llama
+
+WeightFormat = Literal["gguf", "safetensors"]
+_ANYWHERE = frozenset({"temperature", "top_p", "tokenizer", "trust_remote_code"})
+_OVER_HTTP = _ANYWHERE | {"endpoint", "extra_body"}
+_IN_PROCESS = _ANYWHERE | {"quant", "slots", "kv_type", "prefill_step"}
+_SETTING_OF_PLACEHOLDER = {"total_context": "context", "prefill_slots": "slots", "draft": "draft_model"}
+
+
+class Opening(NamedTuple):
+    """What an engine is opened with."""
+
+    path: Path
+    engine: EngineSettings
+    end_ids: set[int]
+    seed: int
+    draft: Path | None
+    fast_cores: int | None
+
+
+Opener = Callable[[Opening], Backend]
+
+
+@dataclass(frozen=True, kw_only=True)
+class EngineSpec:
+    name: str
+    description: str
+    honours: frozenset[str]  # any other setting that is given gets `option_unused`
+    weights: WeightFormat | None = None  # what macbench must supply
+    load_library: Callable[[], Opener] | None = None  # apart from opening, so that it is not timed as loading
+    require: Callable[[], None] = lambda: None  # raises if something must be installed first
+    install_hint: Callable[[], str | None] = lambda: None  # only while it is not installed
+    probe: str = ""  # Python that tries the library, and prints its version and device
+    profile: Profile | None = None
+
+    @property
+    def in_process(self) -> bool:
+        return self.load_library is not None
+
+
+def _mlx() -> Opener:
+    from macbench.backends.local.mlx import Mlx
+
+    return lambda job: Mlx(job.path, job.engine, job.end_ids, job.seed, job.draft)
+
+
+def _llama_cpp() -> Opener:
+    from macbench.backends.local.llama_cpp import LlamaCpp
+
+    llama.library().llama_backend_init()  # on Metal this compiles the shaders
+    return lambda job: LlamaCpp(job.path, job.engine, job.end_ids, job.seed, job.fast_cores)
+
+
+_ENGINES = (
+    EngineSpec(
+        name="mlx",
+        description="MLX, in process",
+        honours=_IN_PROCESS | {"draft_model", "draft_tokens"},
+        weights="safetensors",
+        load_library=_mlx,
+        probe="import mlx.core as m, mlx_lm; m.eval(m.ones(8).sum()); "
+        "print(m.__version__, 'on', 'Metal' if m.metal.is_available() else 'the CPU')",
+    ),
+    EngineSpec(
+        name="llama.cpp",
+        description="llama.cpp, in process",
+        honours=_IN_PROCESS | {"threads"},
+        weights="gguf",
+        load_library=_llama_cpp,
+        require=llama.require,
+        install_hint=lambda: None if llama.installed() else llama.install_hint(),
+        probe="import llama_cpp as l; "
+        "print(l.__version__, 'on', 'the GPU' if l.llama_supports_gpu_offload() else 'the CPU')",
+    ),
+)
+ENGINES = {engine.name: engine for engine in _ENGINES}
+_BY_URL = EngineSpec(name=URL_BACKEND, description="A running server", honours=_OVER_HTTP | {"header"})
+
+
+def spec(backend: str) -> EngineSpec:
+    """`backend` is an engine's name in any punctuation, a profile's name or a profile's path."""
+    for known in (*_ENGINES, _BY_URL):
+        if re.sub(r"[-_.]", "", backend.lower()) == known.name.replace(".", ""):
+            return known
+    return _of_profile(backend, profiles.load(backend, other_names=ENGINES))
+
+
+def names() -> list[str]:
+    return [*ENGINES, *paths.yaml_files("backends")]
+
+
+def engine_for(weights: str) -> EngineSpec:
+    """The engine that runs such weights in process."""
+    return next(engine for engine in _ENGINES if engine.weights == weights)
+
+
+def _of_profile(backend: str, profile: Profile) -> EngineSpec:
+    """A profile honours what its launch passes on, and what it does not strike from a request."""
+    launch, weights = profile.launch, None if profile.weights == "own" else profile.weights
+    honours = set(_OVER_HTTP) - {key for key, value in profile.body.items() if value is None}
+    if launch:
+        passed = {*re.findall(r"\{(\w+)\}", repr(launch)), *launch.when}
+        honours |= {_SETTING_OF_PLACEHOLDER.get(name, name) for name in passed}
+        honours |= {"quant"} if weights else set()
+    else:
+        honours.add("header")
+    return EngineSpec(
+        name=backend,
+        description=profile.description,
+        honours=frozenset(honours),
+        weights=weights,
+        require=llama.require if launch and "llama_cpp.server" in launch.command else _BY_URL.require,
+        profile=profile,
+    )
