@@ -79,6 +79,8 @@ MAY_NOT_FIT = MACHINE.add("may_not_fit", "warning",
     "The model or its cache may need more than there is; the message says what to lower")
 STARTED_WARM = MACHINE.add("started_warm", "warning", "The cool-down ran out", "Raise --cooldown.")
 SLEPT = MACHINE.add("slept", "invalid", "The machine slept during a trial", "Keep the lid open and run again.")
+HELD_UP = MACHINE.add("held_up", "invalid", "The measuring process was stopped or frozen during a trial",
+    "Measure that trial again with --resume.")
 POWER_CHANGED = MACHINE.add("power_changed", "warning", "The supply or power mode changed; invalid within a trial",
     "Run it again.")
 ON_BATTERY = MACHINE.add("on_battery", "warning", "The Mac ran on its battery", "Plug it in.")

@@ -67,6 +67,7 @@ class RunRecord(Struct, kw_only=True):
     plan: Plan
     machine: Machine
     versions: dict[str, str]
+    inputs: dict[str, str] = {}  # what the plan's names stood for, which --resume must find unchanged
 
 
 class TrialRecord(Struct, kw_only=True):
@@ -172,6 +173,13 @@ class Mark(Record):
     t_ns: int
 
 
+class Held(Record):
+    """The worker's process stood still for about `held_ns`, until `t_ns`."""
+
+    t_ns: int
+    held_ns: int
+
+
 class EnginePeak(Record):
     peak_bytes: int
 
@@ -237,7 +245,7 @@ class Conditions(Record, kw_only=True):
     local: bool = True  # whether the model runs on this machine
 
 
-Event = Loaded | Prepared | Sent | Chunks | Done | Reply | Mark | EnginePeak | Routing | Noted | Ended
+Event = Loaded | Prepared | Sent | Chunks | Done | Reply | Mark | Held | EnginePeak | Routing | Noted | Ended
 Telemetry = Power | Reading | Conditions
 
 

@@ -5,13 +5,15 @@ from pathlib import Path
 from macbench.base.text import scrubbed
 from macbench.core import store
 from macbench.core.plan import Point
+from macbench.core.records import Held
 from macbench.planning.order import Step
 
 
 class Ledger:
     def __init__(self, folder: Path) -> None:
         earlier = store.read(folder).trials
-        self.done = {trial.key: folder / "trials" / trial.name for trial in earlier if trial.ended.status == "done"}
+        sound = [trial for trial in earlier if trial.ended.status == "done" and not trial.last(Held)]
+        self.done = {trial.key: folder / "trials" / trial.name for trial in sound}
         self.visits = max((trial.record.visit for trial in earlier), default=0)
         self.too_long: dict[int, int] = {}  # by target, the prompt length at which a walk failed
         self.routed: set[int] = set()

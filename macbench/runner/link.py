@@ -17,6 +17,7 @@ from macbench.core.records import Event
 from macbench.runner.worker.commands import Command, Failed, Ready
 
 _decoder = msgspec.json.Decoder(Event | Ready | Failed)
+_WAIT_S = 0.5
 _ENVIRONMENT = {"TOKENIZERS_PARALLELISM": "false", "HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
 
 
@@ -43,17 +44,17 @@ class Link:
         with contextlib.suppress(BrokenPipeError):  # the read below finds out why
             self._child.process.stdin.write(msgspec.json.encode(order) + b"\n")
             self._child.process.stdin.flush()
-        heard = time.monotonic()
+        silent_s = 0.0  # counted in waits, so that a pause of this process is not taken for the engine's silence
         while True:
             self._on_wait()
-            if not select.select([self._pipe], [], [], 0.5)[0]:
-                if time.monotonic() - heard > patience_s:
+            if not select.select([self._pipe], [], [], _WAIT_S)[0]:
+                if (silent_s := silent_s + _WAIT_S) > patience_s:
                     raise RunError(
                         f"The engine was silent for {patience_s:.0f} s and was stopped. "
                         "If it is only slow, raise --timeout."
                     )
                 continue
-            heard = time.monotonic()
+            silent_s = 0.0
             match self._read():
                 case Ready():
                     return

@@ -7,7 +7,7 @@ from macbench.analysis.figures.trials import Measured
 from macbench.base import units
 from macbench.core import codes
 from macbench.core.findings import Finding
-from macbench.core.records import Conditions, EnginePeak, Machine, Power, heat_rank
+from macbench.core.records import Conditions, EnginePeak, Held, Machine, Power, heat_rank
 from macbench.core.summary import Memory, Thermal
 
 _BUSY_CORES = 0.75
@@ -59,6 +59,8 @@ def thermal(trials: list[Measured]) -> Thermal | None:
 def point_findings(trials: list[Measured], local: bool) -> Iterator[Finding]:
     if (asleep_ns := max(_growth(trials, "asleep_ns"), default=0)) > 1e9:
         yield codes.SLEPT.of(f"The machine slept for {asleep_ns / 1e9:.0f} s during a trial.")
+    if held_ns := sum(held.held_ns for measured in trials for held in measured.trial.all(Held)):
+        yield codes.HELD_UP.of(f"The measuring process stood still for {held_ns / 1e9:.1f} s, which is in the timings.")
     if not local:
         return
     seconds = sum(_growth(trials, "t_ns")) / 1e9

@@ -6,7 +6,6 @@ import signal
 import sys
 import time
 import traceback
-from collections.abc import Sequence
 from itertools import cycle, islice
 from pathlib import Path
 from random import Random
@@ -21,10 +20,11 @@ from macbench.base.errors import InputError, MacbenchError
 from macbench.core.abilities import CountsMemory, Predicts, Routes
 from macbench.core.backend import Backend
 from macbench.core.plan import Point
-from macbench.core.records import BackendInfo, EnginePeak, Loaded, Mark, Noted, Prepared, Record, Routing, Sizing
+from macbench.core.records import BackendInfo, EnginePeak, Loaded, Mark, Noted, Prepared, Routing, Sizing
 from macbench.models import tokenizer as tokenizers
 from macbench.runner.worker import calibration
 from macbench.runner.worker.commands import Command, Failed, Finish, Load, Measure, Predict, Prepare, Ready, Recheck
+from macbench.runner.worker.pauses import Channel, noting_holds
 from macbench.workloads import arrivals, trial
 from macbench.workloads.controller import Controller
 from macbench.workloads.journal import Journal
@@ -36,18 +36,6 @@ _WARMUP_PROMPT_TOKENS = 512
 _WARMUP_OUTPUT_TOKENS = 8
 _ROUTED_TOKENS = 16
 _PREDICT_STEP = 64
-
-
-class Channel:
-    """Events go back on a pipe of their own, out of reach of whatever an engine prints."""
-
-    def __init__(self, descriptor: int) -> None:
-        self._file, self._encoder = os.fdopen(descriptor, "wb"), msgspec.json.Encoder()
-
-    def send(self, records: Sequence[Record]) -> None:
-        # An empty line tells the supervisor that the worker is alive.
-        self._file.write(self._encoder.encode_lines(records) or b"\n")
-        self._file.flush()
 
 
 class Worker:
@@ -115,10 +103,11 @@ class Worker:
         point = self._point
         schedule = arrivals.for_point(point, Random(f"{self._job.seeds.arrivals} {self._stream}"))
         self.backend.expect(point.concurrency or min(point.requests or 4, 4))
-        # It goes out with the first events: sent now, it would wake the supervisor just as the first request leaves.
-        self.journal.add(Mark("start", time.monotonic_ns()))
-        self._controller.drive(self._script.requests, schedule, "measure", point.duration_s)
-        self._send([Mark("end", time.monotonic_ns())])
+        with noting_holds(lambda held: self._send([held])):
+            # It goes out with the first events: sent now, it would wake the supervisor as the first request leaves.
+            self.journal.add(Mark("start", time.monotonic_ns()))
+            self._controller.drive(self._script.requests, schedule, "measure", point.duration_s)
+            self._send([Mark("end", time.monotonic_ns())])
         gc.unfreeze()
 
     def recheck(self) -> None:
@@ -219,6 +208,7 @@ def main() -> None:
     else:
         if worker:
             worker.backend.close()
+    channel.close()
     # Engines' destructors can abort or hang, and there is nothing left to save.
     sys.stdout.flush()
     os._exit(0)
