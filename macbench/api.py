@@ -107,7 +107,16 @@ def opened(name: str | Path, out: str | Path | None = None) -> Iterator["Analysi
     with archive.unpacked(path) if path.is_file() else contextlib.nullcontext(path) as folder:
         analysis = analyse(folder)
         analysis.summary.run_dir = str(path)
+        if store.is_running(folder):
+            _as_running(analysis.summary)
         yield analysis
+
+
+def _as_running(summary: Summary) -> None:
+    """The logs alone cannot tell a run that is still going from one that was killed."""
+    running = codes.PARTIAL.of("This run is still running, so its figures are partial.", "Wait for it to end.")
+    for findings in (summary.findings, *(point.findings for point in summary.points)):
+        findings[:] = dict.fromkeys(running if found.code == running.code else found for found in findings)
 
 
 def measure(
@@ -132,7 +141,7 @@ def measure(
     else:
         place = paths.results_dir(out)
         plan, private = resolve.make(kind, flags, preset, Path(config).expanduser() if config else None, machine)
-    outcome = execution.execute(plan, private, machine, place, progress, resume=bool(resume))
+    outcome = execution.execute(plan, private, machine, place, progress, resuming=bool(resume))
     with opened(outcome.folder) as analysis:
         try:
             save_summary(analysis)
@@ -144,7 +153,8 @@ def measure(
 
 
 def save_summary(analysis: "Analysis") -> None:
-    store.write_json(analysis.stored.path / "summary.json", storable(analysis.summary))
+    if not store.is_running(analysis.stored.path):  # the run will write its own
+        store.write_json(analysis.stored.path / "summary.json", storable(analysis.summary))
 
 
 def storable(summary: Summary) -> Summary:

@@ -108,7 +108,7 @@ def scripted(answer, probes=honest, model="scripted", tls=None):
                 return
             headers = dict(line.decode().strip().split(": ", 1) for line in iter(file.readline, b"\r\n"))
             if request.startswith("GET"):
-                listing = json.dumps({"data": [{"id": model}]}).encode()
+                listing = json.dumps({"data": [{"id": model() if callable(model) else model}]}).encode()
                 return link.sendall(HEAD + listing if "/models" in request else b"HTTP/1.0 404 No\r\n\r\n")
             body = json.loads(file.read(int(headers["Content-Length"])))
             seen.append((request, headers, body))

@@ -1,6 +1,5 @@
 """Checks a run against its own hashes and figures."""
 
-import hashlib
 import json
 from collections.abc import Iterator
 from itertools import takewhile
@@ -13,7 +12,7 @@ from msgspec import Struct
 
 from macbench.analysis.run import Analysis
 from macbench.base import paths
-from macbench.core import store
+from macbench.core import integrity, store
 from macbench.core.summary import Summary
 
 # What any release must find in a point's logs, and what it must unless it sees a fault that the run's own did not.
@@ -37,9 +36,9 @@ class Verification(Struct):
 
 def verify(analysis: Analysis) -> Verification:
     folder, summary = analysis.stored.path, analysis.summary
-    found, stored = store.hashes(folder), _read(folder / "summary.json")
+    found, stored = store.hashes(folder), integrity.read_object(folder / "summary.json")
     source = summary.versions.get("macbench source")
-    every_value, mismatches = source == paths.source_digest(), list(_changed_files(folder, found))
+    every_value, mismatches = source == paths.source_digest(), _changed_files(folder)
     if source and (page := folder / "report.html").is_file() and not store.is_sealed(page.read_bytes()):
         mismatches.append("report.html has changed; `macbench report` rebuilds it")
     figures: list[str | None] = []
@@ -53,22 +52,10 @@ def verify(analysis: Analysis) -> Verification:
     return Verification(not mismatches, len(found), len(figures), mismatches, list(_lacks(summary)), every_value)
 
 
-def _changed_files(folder: Path, found: dict[str, str]) -> Iterator[str]:
-    recorded = _read(folder / store.MANIFEST)
-    if recorded is None:
-        yield f"{store.MANIFEST} is missing or unreadable; a run that was killed has none until it is resumed"
-        return
-    if "README.md" in recorded and (readme := folder / "README.md").is_file():  # an archive's, which quotes figures
-        found["README.md"] = hashlib.sha256(readme.read_bytes()).hexdigest()
-    for name in sorted(name for name in found | recorded if recorded.get(name) != found.get(name)):
-        yield f"{name} {'is missing' if name not in found else 'has changed' if name in recorded else 'was added'}"
-
-
-def _read(path: Path) -> dict[str, Any] | None:
-    try:
-        return msgspec.json.decode(path.read_bytes(), type=dict[str, Any])
-    except (OSError, ValueError, RecursionError):
-        return None
+def _changed_files(folder: Path) -> list[str]:
+    if (changes := integrity.changes(folder)) is None:
+        return [f"{store.MANIFEST} is missing or unreadable; a run that was killed has none until it is resumed"]
+    return [f"{name} {change}" for name, change in changes.items()]
 
 
 def _measured(stored: dict[str, Any], derived: dict[str, Any]) -> dict[str, Any]:

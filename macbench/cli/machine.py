@@ -97,7 +97,9 @@ def _runs(out: str | None) -> list[dict[str, str]]:
                     "on": ", ".join(target.label for target in plan.targets),
                 }
             )
-            if not _ran_to_its_end(folder):
+            if store.is_running(folder):
+                rows[-1]["on"] += " (running)"
+            elif not _ran_to_its_end(folder):
                 rows[-1]["on"] += " (interrupted)"
         except InputError:
             rows.append({"run": folder.name, "model": "", "on": "cannot be read"})

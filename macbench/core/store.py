@@ -6,6 +6,7 @@ import hashlib
 import os
 import re
 import threading
+import time
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -115,14 +116,25 @@ def create(parent: Path, record: RunRecord) -> Path:
 def lock(folder: Path) -> int:
     """Claim a run folder until the returned descriptor is closed."""
     descriptor = os.open(folder / "run.json", os.O_RDONLY)
+    for _ in range(10):  # `is_running` holds the lock for a moment
+        if _locks(descriptor, fcntl.LOCK_EX):
+            return descriptor
+        time.sleep(0.05)
+    os.close(descriptor)
+    raise InputError(f"{folder} is being written by another macbench. Wait for it to end.")
+
+
+def is_running(folder: Path) -> bool:
+    with (folder / "run.json").open("rb") as file:
+        return not _locks(file.fileno(), fcntl.LOCK_SH)
+
+
+def _locks(descriptor: int, kind: int) -> bool:
     try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        os.close(descriptor)
-        raise InputError(f"{folder} is being written by another macbench. Wait for it to end.") from None
-    except OSError:
-        pass  # some network volumes have no locks
-    return descriptor
+        fcntl.flock(descriptor, kind | fcntl.LOCK_NB)
+    except OSError as error:
+        return not isinstance(error, BlockingIOError)  # some network volumes have no locks
+    return True
 
 
 class TrialWriter:

@@ -14,7 +14,7 @@ from macbench.analysis.figures.exchanges import Exchange
 from macbench.analysis.figures.trials import Measured
 from macbench.analysis.run import Analysis
 from macbench.base.errors import InputError
-from macbench.core import codes, store
+from macbench.core import codes, integrity, store
 from macbench.core.findings import Finding
 from macbench.core.plan import MLPERF_SEED_SET_A, PASS_SIZE
 from macbench.core.summary import PointSummary, Summary, TargetSummary
@@ -43,6 +43,7 @@ def _canonical(name: str) -> str:
 
 def export(analysis: Analysis, folder: Path, label: str | None, accuracy: list[Summary]) -> list[Finding]:
     """Write the bundle, and return what the official checker will object to."""
+    integrity.refuse_links(analysis.stored.path)
     summary = analysis.summary
     curve = _curve(summary, label)
     points = {summary.points[index].params.concurrency or 1: index for index in curve}

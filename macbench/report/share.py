@@ -8,7 +8,7 @@ from pathlib import Path
 import msgspec
 
 from macbench.analysis.run import Analysis
-from macbench.core import store
+from macbench.core import integrity, store
 from macbench.report import archive, tables
 
 METHOD = """\
@@ -20,6 +20,7 @@ reports it, not wall power."""
 
 def export(analysis: Analysis, output: Path) -> None:
     folder, summary = analysis.stored.path, analysis.summary
+    integrity.refuse_links(folder)
     checking = [
         "## Check it",
         tables.code_block(f"macbench verify {output.name}"),

@@ -10,15 +10,15 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 
-from macbench.base.errors import InputError, MacbenchError, RunError
+from macbench.base.errors import MacbenchError, RunError
 from macbench.base.text import scrubbed
-from macbench.core import codes, store
+from macbench.core import codes, integrity, store
 from macbench.core.findings import Finding
 from macbench.core.plan import Plan
 from macbench.core.progress import Progress
 from macbench.core.records import FORMAT, Machine, RunRecord
 from macbench.planning.resolve import Private
-from macbench.runner import provision
+from macbench.runner import provision, resume
 from macbench.runner.rig import Rig
 from macbench.runner.supervisor import supervise
 from macbench.runner.supplies import Supplies
@@ -100,39 +100,32 @@ def _gather(plan: Plan, private: Private, machine: Machine, progress: Progress) 
     return supplies, findings
 
 
-def _check_resumable(folder: Path, supplies: Supplies) -> None:
-    stored = store.read(folder)
-    before, now = stored.record.machine, supplies.machine
-    if (before.chip, before.memory_bytes, before.gpu_cores) != (now.chip, now.memory_bytes, now.gpu_cores):
-        raise InputError(f"{folder.name} was measured on another machine ({before.chip}). Start a new run.")
-    for trial in stored.trials:
-        ready, weights = supplies.provisions.get(trial.record.target), trial.record.weights
-        if ready and ready.weights and weights and weights.sha256 != ready.weights.sha256:
-            raise InputError(f"The weights of {weights.name} have changed since {folder.name} began. Start a new run.")
-
-
 def execute(
-    plan: Plan, private: Private, machine: Machine, place: Path, progress: Progress, resume: bool = False
+    plan: Plan, private: Private, machine: Machine, place: Path, progress: Progress, resuming: bool = False
 ) -> Outcome:
-    """`place` is the folder to make the run in, or with `resume` the run's own."""
+    """`place` is the folder to make the run in, or when `resuming` the run's own."""
     store.check_writable(place)
     _allow_open_files()
     with stoppable(), contextlib.ExitStack() as stack:
-        if resume:
+        if resuming:
             stack.callback(os.close, store.lock(place))
+            resume.check_folder(stored := store.read(place), machine, private)
         supplies, findings = _gather(plan, private, machine, progress)
+        if resuming:
+            resume.check_work(stored, supplies)
         monitor = Monitor()
         stack.callback(monitor.stop)
         monitor.start(plan.power if any(ready.local for ready in supplies.provisions.values()) else "remote")
         for finding in monitor.sources.findings:
             progress.warn(finding)
-        if resume:
-            _check_resumable(place, supplies)
+        if resuming:
+            store.write_bytes(place / integrity.REOPENED, b"")
             outcome = Outcome(place)
         else:
             plan.findings += findings + monitor.sources.findings
             now = datetime.now(UTC).isoformat(timespec="seconds")
             record = RunRecord(format=FORMAT, created_utc=now, plan=plan, machine=machine, versions=versions())
+            record.inputs = resume.inputs(supplies)
             outcome = Outcome(store.create(place, scrubbed(record)))
             stack.callback(os.close, store.lock(outcome.folder))
         rig = Rig(outcome.folder, supplies, monitor, progress)
@@ -145,5 +138,5 @@ def execute(
             outcome.error = error
         monitor.record_to(None)
         with contextlib.suppress(RunError):  # a full disk has been reported already
-            store.write_json(outcome.folder / store.MANIFEST, store.hashes(outcome.folder))
+            integrity.seal(outcome.folder)
     return outcome

@@ -34,7 +34,7 @@ class Supplies:
 
     def _context_for(self, point: Point) -> int:
         sizes = (
-            min(sum(len(m["content"].encode()) for m in item.messages) // 2, point.prompt_tokens or 2**30)
+            min(sum(len(m.text.encode()) for m in item.messages) // 2, point.prompt_tokens or 2**30)
             + (point.output_tokens or item.max_tokens)
             for item in self.items_for(point)
         )

@@ -42,6 +42,11 @@ class Server:
     profile: Profile | None = None
     facts: dict[str, Any] = field(default_factory=dict)
     findings: list[Finding] = field(default_factory=list)
+    listed: list[str] = field(default_factory=list)
+
+    @property
+    def lists_model(self) -> bool:
+        return bool({self.model, f"{self.model}:latest"} & set(self.listed))
 
 
 def _get(origin: Origin, path: str, timeout_s: float = _ASK_TIMEOUT_S) -> tuple[int, dict[bytes, bytes], bytes]:
@@ -94,7 +99,7 @@ def inspect(
                 replies[path] = (0, {}, b"")
         return replies[path]
 
-    server = Server(url, model or "")
+    server = Server(url, model or "", listed=listed)
     candidates = {backend: profiles.load(backend)} if backend else profiles.readable(server.findings)
     for name, profile in candidates.items():
         if backend or (profile.sign and _shows(ask(profile.sign.path), profile.sign.pattern)):
@@ -117,7 +122,7 @@ def _shows(reply: tuple[int, dict[bytes, bytes], bytes], pattern: str) -> bool:
 def _settle_model(server: Server, listed: list[str], status: int, body: bytes) -> None:
     default = server.profile.default_model if server.profile else None
     if server.model:
-        if listed and server.model != default and not {server.model, f"{server.model}:latest"} & set(listed):
+        if listed and server.model != default and not server.lists_model:
             message = f"The server does not list {server.model}, and may be answering with {', '.join(listed[:3])}."
             server.findings.append(codes.MODEL_NOT_LISTED.of(message))
     elif len(listed) == 1:

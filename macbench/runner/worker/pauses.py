@@ -49,7 +49,7 @@ def noting_holds(note: Callable[[Held], None]) -> Iterator[None]:
     A busy machine makes it late too. So a delay counts only if the process was signalled to continue, or if for
     seconds it did no work at all, as when a container or a virtual machine is paused.
     """
-    over, continued = threading.Event(), threading.Event()
+    over, continued = threading.Event(), list[int]()
     delays: list[tuple[Held, bool]] = []
     work_in_a_beat_ns = 2 * _BEAT_NS * (os.cpu_count() or 1)
 
@@ -63,7 +63,7 @@ def noting_holds(note: Callable[[Held], None]) -> Iterator[None]:
                 delays.append((Held(now_ns, late_ns), frozen))
             then_ns, then_cpu_ns = now_ns, cpu_ns
 
-    previous = signal.signal(signal.SIGCONT, lambda *_: continued.set())
+    previous = signal.signal(signal.SIGCONT, lambda number, _: continued.append(number))
     signal.siginterrupt(signal.SIGCONT, False)
     thread = threading.Thread(target=beat, args=(time.monotonic_ns(), time.process_time_ns()), daemon=True)
     thread.start()
@@ -74,5 +74,5 @@ def noting_holds(note: Callable[[Held], None]) -> Iterator[None]:
         thread.join()
         signal.signal(signal.SIGCONT, previous)
         for held, frozen in delays:
-            if frozen or continued.is_set():
+            if frozen or continued:
                 note(held)
