@@ -9,8 +9,10 @@ from helpers import DONE, FIN, ROOT, event, text, usage
 from hypothesis import given
 from hypothesis import strategies as st
 
-from macbench.backends.remote.dialects.openai import MAX_EVENT_BYTES, ReplyReader
+from macbench.backends.remote.dialects.openai import ChoiceReader
+from macbench.backends.remote.reader import MAX_EVENT_BYTES
 from macbench.backends.remote.wire import Connection
+from macbench.core.records import Failure
 
 RECORDINGS = ROOT / "tests" / "data" / "streams"
 TRUTH = re.findall(
@@ -21,7 +23,7 @@ TRUTH = re.findall(
 
 def read(*parts, status=200):
     chunks = []
-    reader = ReplyReader(1, chunks)
+    reader = ChoiceReader(1, chunks)
     for now, part in enumerate(parts):
         reader.feed(part, now)
     return [(chunk.t_ns, chunk.piece) for chunk in chunks], reader.finish(len(parts), status)
@@ -34,7 +36,7 @@ def test_the_table_of_recordings_was_read():
 @pytest.mark.parametrize(("name", "status", "counts", "chunks", "finish"), TRUTH, ids=[row[0] for row in TRUTH])
 def test_recordings(name, status, counts, chunks, finish):
     raw, events = (RECORDINGS / name).read_bytes(), []
-    reader = ReplyReader(1, events)
+    reader = ChoiceReader(1, events)
     if "-wire" in name:
         connection = Connection()
         connection.hand_over(type("Listener", (), {"on_body": staticmethod(reader.feed), "on_read": lambda *_: None})())
@@ -44,6 +46,8 @@ def test_recordings(name, status, counts, chunks, finish):
         reader.feed(raw.partition(b"\r\n\r\n")[2], 0)
     done = reader.finish(1, int(status))
     assert (done.finish, bool(done.error)) == ((None, True) if finish == "-" else (finish, False))
+    failure = Failure("stream") if status == "200" else Failure("status", int(status))
+    assert done.failure == (failure if done.error else None)
     assert (f"{done.prompt_tokens}+{done.output_tokens}" if done.output_tokens else "-") == counts
     assert chunks == "-" or len(events) == int(chunks)
 

@@ -133,6 +133,11 @@ class Chunks(Record):
     sizes: list[int]
 
 
+class Failure(Struct, frozen=True, omit_defaults=True):
+    kind: Literal["connect", "status", "stream", "timeout"]
+    status: int | None = None  # of an HTTP reply
+
+
 class Done(Record):
     """The end of a request, with the counts that the backend gave."""
 
@@ -149,6 +154,7 @@ class Done(Record):
     drafted_tokens: int | None = None
     accepted_tokens: int | None = None
     server_decode_ms: float | None = None
+    failure: Failure | None = None  # `error` is for people, and this is for code
 
 
 class Reply(Record):

@@ -88,7 +88,7 @@ def _measure(rig: Rig, step: Step, folder: Path) -> tuple[Status, None]:
         rig.pacer.rest(point, lambda: _has_recovered(visit, folder, patience_s))
     rig.progress.doing("reading the answers")
     visit.call(Finish(_route_batch(rig, step.target)), LONG_PATIENCE_S)
-    if (last := rig.recorder.last_done) and (last.error or "").startswith("cannot connect"):
+    if (last := rig.recorder.last_done) and last.failure and last.failure.kind == "connect":
         error = RunError(f"The server stopped answering ({last.error}). Check its log, then use --resume.")
         rig.supplies.failures[step.target] = error
         raise error

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from macbench.base.errors import RunError
 from macbench.core.backend import Backend, Chunk, Request
-from macbench.core.records import Done, Phase
+from macbench.core.records import Done, Failure, Phase
 from macbench.workloads.arrivals import Arrivals
 from macbench.workloads.journal import Journal
 
@@ -67,5 +67,6 @@ class Controller:
         while deadlines and deadlines[oldest := next(iter(deadlines))] <= now:
             del deadlines[oldest]
             self.backend.cancel(oldest)
-            expired.append(Done(oldest, now, error=f"no complete answer within the --timeout of {self.timeout_s:g} s"))
+            error = f"no complete answer within the --timeout of {self.timeout_s:g} s"
+            expired.append(Done(oldest, now, error=error, failure=Failure("timeout")))
         return expired

@@ -1,4 +1,4 @@
-"""Any OpenAI-compatible server."""
+"""A server behind HTTP, in any dialect."""
 
 import asyncio
 import contextlib
@@ -6,15 +6,14 @@ import os
 import time
 from collections import deque
 from time import monotonic_ns
-from typing import Any
 
 import msgspec
 import uvloop
 
-from macbench.backends.remote.dialects.openai import ReplyReader
+from macbench.backends.remote.dialects.dialect import Body
 from macbench.backends.remote.wire import Connection, Origin
 from macbench.core.backend import Chunk, Request
-from macbench.core.records import BackendInfo, Done
+from macbench.core.records import BackendInfo, Done, Failure
 
 # Servers close idle connections after a few seconds, and a request that meets the closing would count as failed.
 _MAX_IDLE_NS = 2_000_000_000
@@ -28,7 +27,7 @@ class _Exchange:
 
     def __init__(self, backend: "Http", request: Request) -> None:
         self.backend, self.request = backend, request
-        self.reader = ReplyReader(request.id, backend.events)
+        self.reader = backend.body.dialect.reader(request.id, backend.events)
         self.on_body = self.reader.feed
         self.connection: Connection | None = None
         self.opening: asyncio.Task[None] | None = None
@@ -55,10 +54,9 @@ class _Exchange:
 
 
 class Http:
-    def __init__(self, url: str, headers: dict[str, str], info: BackendInfo, body: dict[str, Any], chat: bool) -> None:
-        """`body` holds the fields of every request. A value of "$max_tokens" or "$exact" is filled in for each."""
-        self._origin, self._info, self._body, self.chat = Origin(url, headers), info, body, chat
-        self._path = "chat/completions" if chat else "completions"
+    def __init__(self, url: str, headers: dict[str, str], info: BackendInfo, body: Body) -> None:
+        self._origin, self._info, self.body = Origin(url, headers), info, body
+        self._path = body.dialect.path
         self._loop = uvloop.new_event_loop()
         self._idle: deque[Connection] = deque()
         self._exchanges: dict[int, _Exchange] = {}
@@ -70,7 +68,7 @@ class Http:
         self._slots = slots
 
     def describe(self) -> BackendInfo:
-        fields = {key: value for key, value in self._body.items() if key != "model" and value is not None}
+        fields = {key: value for key, value in self.body.fields.items() if key != "model" and value is not None}
         return msgspec.structs.replace(self._info, settings=self._info.settings | {"request": fields})
 
     def expect(self, requests: int) -> None:
@@ -122,23 +120,9 @@ class Http:
             return False
         return True
 
-    def _encode(self, request: Request, **changes: Any) -> bytes:
-        fills = {"$max_tokens": request.max_tokens, "$exact": request.exact or None}
-        fills["$min_tokens"] = request.max_tokens if request.exact else None
-        body = {key: fills.get(value, value) if type(value) is str else value for key, value in self._body.items()}
-        if not request.exact:
-            body.pop("logit_bias", None)
-        if self.chat:
-            body["messages"] = request.messages
-            if request.tools:
-                body["tools"] = request.tools
-        else:
-            body["prompt"] = "\n\n".join(message.text for message in request.messages)
-        return msgspec.json.encode({key: value for key, value in (body | changes).items() if value is not None})
-
     def submit(self, request: Request) -> None:
         exchange = self._exchanges[request.id] = _Exchange(self, request)
-        message, now = self._origin.message(self._path, self._encode(request)), monotonic_ns()
+        message, now = self._origin.message(self._path, self.body.encode(request)), monotonic_ns()
         while self._idle:
             if self._usable(connection := self._idle.popleft(), now):
                 exchange.connection = connection
@@ -150,9 +134,9 @@ class Http:
         try:
             exchange.connection = await self._origin.connect()
         except OSError as error:
-            return self.end(
-                exchange, Done(exchange.request.id, monotonic_ns(), error=f"cannot connect: {reason(error)}")
-            )
+            done = Done(exchange.request.id, monotonic_ns(), failure=Failure("connect"))
+            done.error = f"cannot connect: {reason(error)}"
+            return self.end(exchange, done)
         exchange.connect_ns = monotonic_ns() - began
         exchange.connection.send(message, exchange)
 
@@ -163,13 +147,7 @@ class Http:
             if connection.complete and connection.keep_alive and not connection.closed:
                 connection.detach()
                 self._idle.append(connection)
-            elif (
-                done.finish
-                and done.finish != "cut"
-                and not done.error
-                and connection.keep_alive
-                and not connection.closed
-            ):
+            elif done.finish != "cut" and not done.error and connection.keep_alive and not connection.closed:
                 connection.hand_over(_Drain(self._idle))
             else:
                 connection.abort()
@@ -198,25 +176,12 @@ class Http:
 
     def count_prompt(self, request: Request, timeout_s: float) -> int | None:
         """The server's count from a reply that is not streamed, for servers whose streams carry none."""
-        body, reader = self._encode(request, stream=False, stream_options=None), ReplyReader(0, [])
+        body, reader = self.body.encode(request, stream=False, stream_options=None), self.body.dialect.reader(0, [])
         with contextlib.suppress(OSError):
             status, _, reply = self._loop.run_until_complete(self._origin.call(self._path, body, timeout_s))
             reader.feed(reply, 0)
             return reader.finish(0, status).prompt_tokens
         return None
-
-    def adapt(self, probe: Done, overran: bool) -> bool:
-        """Learn from a probe which fields this server takes. True if the body changed."""
-        before, error = dict(self._body), probe.error or ""
-        refused = error.startswith(("HTTP 400", "HTTP 422"))
-        if overran or (refused and "max_completion_tokens" in error):
-            self._body.setdefault("max_completion_tokens", "$max_tokens")
-        if refused:
-            optional = ["ignore_eos", "min_tokens", "logit_bias", "stream_options"]
-            named = [key for key in optional if key in error] or optional[:3]
-            for key in [*named, *(["max_tokens"] if "max_completion_tokens" in error else [])]:
-                self._body.pop(key, None)
-        return self._body != before
 
     def cancel(self, request_id: int) -> None:
         if exchange := self._exchanges.pop(request_id, None):

@@ -13,7 +13,7 @@ import ssl
 import urllib.request
 from functools import cached_property
 from time import monotonic_ns
-from typing import Any, Protocol, cast
+from typing import Protocol, cast
 from urllib.parse import unquote, urlsplit
 
 import httptools
@@ -124,10 +124,8 @@ class Origin:
         if proxy and urllib.request.proxy_bypass(self._host):
             proxy = None
         self._proxy = urlsplit(proxy if "://" in proxy else f"http://{proxy}") if proxy else None
-        self._proxy_login = ""
-        if self._proxy and self._proxy.username:
-            login = unquote(f"{self._proxy.username}:{self._proxy.password or ''}")
-            self._proxy_login = f"Proxy-Authorization: Basic {base64.b64encode(login.encode()).decode()}\r\n"
+        proxy_url = self._proxy or urlsplit("")
+        self._login = unquote(proxy_url.username or ""), unquote(proxy_url.password or "")
         own = {"Host": self._url.netloc, "Content-Type": "application/json", "Accept": "*/*", "User-Agent": "macbench"}
         merged = {name.title(): value for name, value in (own | {"Accept-Encoding": "identity"} | headers).items()}
         self._headers = "".join(f"{name}: {value}\r\n" for name, value in merged.items())
@@ -146,7 +144,9 @@ class Origin:
         target += f"?{self._url.query}" if self._url.query else ""
         headers = self._headers + (f"Content-Length: {len(body)}\r\n" if body is not None else "")
         if self._proxy and self._url.scheme == "http":
-            target, headers = f"http://{self._url.netloc}{target}", headers + self._proxy_login
+            target = f"http://{self._url.netloc}{target}"
+            if self._proxy.username:
+                headers += f"Proxy-Authorization: Basic {base64.b64encode(':'.join(self._login).encode()).decode()}\r\n"
         return f"{'GET' if body is None else 'POST'} {target} HTTP/1.1\r\n{headers}\r\n".encode() + (body or b"")
 
     async def connect(self) -> Connection:
@@ -154,19 +154,17 @@ class Origin:
         tls = self._tls if self._url.scheme == "https" else None
         if not self._proxy:
             return (await loop.create_connection(Connection, self._host, self._port, ssl=tls))[1]
-        _, connection = await loop.create_connection(Connection, self._proxy.hostname or "", self._proxy.port or 80)
+        host, port = self._proxy.hostname or "", self._proxy.port or 80
         if not tls:
-            return connection
-        address, tunnel = f"{self._host}:{self._port}", Whole(head_only=True)
-        connection.send(f"CONNECT {address} HTTP/1.1\r\nHost: {address}\r\n{self._proxy_login}\r\n".encode(), tunnel)
-        await tunnel.ended.wait()
-        if connection.status != 200:
-            connection.abort()
-            raise ConnectionError(f"the proxy answered {connection.status}")
-        secure = Connection()
-        transport: Any = await loop.start_tls(connection.transport, secure, tls, server_hostname=self._host)
-        secure.connection_made(transport)
-        return secure
+            return (await loop.create_connection(Connection, host, port))[1]
+        from python_socks import ProxyError, ProxyType
+        from python_socks.async_.asyncio import Proxy
+
+        try:
+            tunnel = await Proxy(ProxyType.HTTP, host, port, *self._login).connect(self._host, self._port)
+        except ProxyError as error:
+            raise ConnectionError(f"the proxy answered {error}") from None
+        return (await loop.create_connection(Connection, sock=tunnel, ssl=tls, server_hostname=self._host))[1]
 
     async def call(self, path: str, body: bytes | None, timeout_s: float) -> tuple[int, dict[bytes, bytes], bytes]:
         """One request off the clock. Raises OSError, or TimeoutError."""
@@ -186,8 +184,8 @@ class Origin:
 class Whole:
     """Collects a small reply."""
 
-    def __init__(self, head_only: bool = False) -> None:
-        self.body, self.ended, self._head_only = bytearray(), asyncio.Event(), head_only
+    def __init__(self) -> None:
+        self.body, self.ended = bytearray(), asyncio.Event()
 
     def on_body(self, data: bytes, now: int) -> None:
         self.body += data
@@ -195,5 +193,5 @@ class Whole:
     def on_read(self, connection: Connection, now: int) -> None:
         if len(self.body) > 16 * 2**20:
             connection.broken = "the reply is over the limit of 16 MiB"
-        if connection.complete or connection.broken or (self._head_only and connection.status):
+        if connection.complete or connection.broken:
             self.ended.set()

@@ -16,8 +16,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, Any
 
-from macbench.backends.remote.dialects.openai import error_text
+from macbench.backends.remote.dialects.dialect import Body
+from macbench.backends.remote.dialects.registry import DIALECTS
 from macbench.backends.remote.http import reason
+from macbench.backends.remote.reader import error_text
 from macbench.backends.remote.wire import Origin, is_loopback
 from macbench.backends.servers import profiles
 from macbench.backends.servers.profiles import Profile
@@ -139,10 +141,9 @@ def _settle_model(server: Server, listed: list[str], status: int, body: bytes) -
         raise RunError(f"The server lists no model (HTTP {status}: {error_text(body)}). Load one, or name it as MODEL.")
 
 
-def request_body(server: Server, engine: EngineSettings, end_ids: set[int]) -> dict[str, Any]:
-    """Never a seed: it turns batching off in mlx_lm.server. `Http` fills in the values that start with $."""
-    body: dict[str, Any] = {"model": server.model, "stream": True, "stream_options": {"include_usage": True}}
-    body |= {"max_tokens": "$max_tokens", "temperature": engine.temperature}
+def request_body(server: Server, engine: EngineSettings, end_ids: set[int]) -> Body:
+    """Never a seed: it turns batching off in mlx_lm.server."""
+    body: dict[str, Any] = {"model": server.model, "stream": True, "temperature": engine.temperature}
     if engine.top_p < 1:
         body["top_p"] = engine.top_p
     if server.profile:
@@ -151,7 +152,7 @@ def request_body(server: Server, engine: EngineSettings, end_ids: set[int]) -> d
             body["logit_bias"] = {str(token): -100 for token in sorted(end_ids)}
     elif is_loopback(server.url):
         body["ignore_eos"] = "$exact"
-    return body | engine.extra_body
+    return Body(DIALECTS[engine.endpoint], body | engine.extra_body)
 
 
 def program(name: str, profile: Profile) -> str:

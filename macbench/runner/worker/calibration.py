@@ -3,6 +3,7 @@
 from itertools import islice
 from random import Random
 
+from macbench.backends.remote.dialects.openai import CHAT
 from macbench.backends.remote.http import Http
 from macbench.base.errors import RunError
 from macbench.core.backend import Request
@@ -23,7 +24,7 @@ def calibrate(
 ) -> Sizing:
     # Long enough to average over, and short enough that no server cuts it.
     lengths = (4, 24 if tokenizer else min(max(tokens // 2, 24), 120))
-    texts, counts = [], list[int | None]()
+    texts, counts, templated = [], list[int | None](), http.body.dialect.templated
     openings = Openings(PromptSizer(None, Sizing()), f"probe {salt}")
     for length in lengths:
         words = "".join(islice(prose.words(Random(0), kind), length))
@@ -32,7 +33,7 @@ def calibrate(
         counts.append(count)
         if not count:
             break
-    head, tail = _template_sides(tokenizer) if http.chat else (0, 0)
+    head, tail = _template_sides(tokenizer) if templated else (0, 0)
     short, long = [*counts, None][:2]
     if not short or not long or long <= short:
         ratio = None if tokenizer else DEFAULT_TOKENS_PER_WORD
@@ -45,7 +46,7 @@ def calibrate(
         overhead = max(round(short - ratio * len(texts[0].split())), 0)
     return Sizing(
         overhead_tokens=overhead,
-        head_tokens=max(overhead - (tail or _TAIL_TOKENS * http.chat), 0),
+        head_tokens=max(overhead - (tail or _TAIL_TOKENS), 0) if templated else overhead,
         tokens_per_word=ratio,
     )
 
@@ -65,7 +66,7 @@ def _probe(http: Http, controller: Controller, openings: Openings, words: str) -
         request = Request(messages=user(text), prompt_tokens=len(text.split()), max_tokens=2)
         [done] = controller.drive(iter([request]), Users(1), "probe")
         http.watch_connection()
-        adapted = http.adapt(done, overran=done.finish == "cut" or (done.output_tokens or 0) > 3)
+        adapted = http.body.adapt(done, overran=done.finish == "cut" or (done.output_tokens or 0) > 3)
         if done.finish == "cut":
             if not adapted:  # without streaming, an answer that never ends could not be cut off
                 return text, done.prompt_tokens
@@ -74,5 +75,7 @@ def _probe(http: Http, controller: Controller, openings: Openings, words: str) -
             return text, done.prompt_tokens or http.count_prompt(request, controller.timeout_s)
         failures += not adapted
         if failures == 2:
-            hint = "Try --endpoint completions, or check" if "HTTP 404" in done.error and http.chat else "Check"
+            hint = "Check"
+            if done.failure and done.failure.status == 404:
+                hint = f"Try --endpoint {'completions' if http.body.dialect is CHAT else 'chat'}, or check"
             raise RunError(f"The server failed a short request ({done.error}). {hint} MODEL and the server's log.")

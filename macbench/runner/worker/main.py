@@ -154,8 +154,7 @@ def _http(job: Load, end_ids: set[int]) -> Http:
     )
     info.versions, info.settings = versions, facts | {"endpoint": job.engine.endpoint}
     info.context_tokens, info.notes = job.context_tokens, server.profile.notes if server.profile else ""
-    body = request_body(server, job.engine, end_ids)
-    return Http(server.url, job.headers, info, body, chat=job.engine.endpoint == "chat")
+    return Http(server.url, job.headers, info, request_body(server, job.engine, end_ids))
 
 
 def _load_engine(job: Load, end_ids: set[int]) -> tuple[Backend, float]:

@@ -1,0 +1,51 @@
+"""What sets one wire protocol apart from another, and the requests that are written in it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+
+from macbench.backends.remote.reader import ReplyReader
+from macbench.core.backend import Request
+from macbench.core.records import Done
+
+_OPTIONAL = ("ignore_eos", "min_tokens", "logit_bias", "stream_options")
+
+
+@dataclass(frozen=True)
+class Dialect:
+    path: str
+    fields: dict[str, Any]  # of every request
+    prompt: Callable[[Request], dict[str, Any]]
+    reader: type[ReplyReader]
+    templated: bool = True  # whether the server wraps the prompt in the model's chat template
+
+
+class Body:
+    """The fields of every request. A value of "$max_tokens", "$min_tokens" or "$exact" is filled in for each."""
+
+    def __init__(self, dialect: Dialect, fields: dict[str, Any]) -> None:
+        self.dialect, self.fields = dialect, dialect.fields | fields
+
+    def encode(self, request: Request, **changes: Any) -> bytes:
+        fills = {"$max_tokens": request.max_tokens, "$exact": request.exact or None}
+        fills["$min_tokens"] = request.max_tokens if request.exact else None
+        body = {key: fills.get(value, value) if type(value) is str else value for key, value in self.fields.items()}
+        if not request.exact:
+            body.pop("logit_bias", None)
+        body |= {key: value for key, value in self.dialect.prompt(request).items() if value is not None}
+        return msgspec.json.encode({key: value for key, value in (body | changes).items() if value is not None})
+
+    def adapt(self, probe: Done, overran: bool) -> bool:
+        """Learn from a probe which fields this server takes. True if they changed."""
+        before, error = dict(self.fields), probe.error or ""
+        refused = probe.failure and probe.failure.status in (400, 422)
+        if overran or (refused and "max_completion_tokens" in error):
+            self.fields.setdefault("max_completion_tokens", "$max_tokens")
+        if refused:
+            for key in [key for key in _OPTIONAL if key in error] or _OPTIONAL[:3]:
+                self.fields.pop(key, None)
+            if "max_completion_tokens" in error:
+                self.fields.pop("max_tokens", None)
+        return self.fields != before

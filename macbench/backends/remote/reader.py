@@ -1,0 +1,170 @@
+"""Reads one reply as server-sent events, in whatever shape they come. A dialect says what each event means."""
+
+import json
+import re
+from abc import ABC, abstractmethod
+from typing import Any
+
+import msgspec
+
+from macbench.core.backend import Chunk
+from macbench.core.records import Done, Failure
+
+MAX_EVENT_BYTES = 4 * 2**20
+# Each further line of an unfinished event means parsing it again, so that stops early.
+_MAX_SPANNING_BYTES = 2**16
+_LINE_END = re.compile(rb"\r\n|\r")
+_decode = msgspec.json.Decoder().decode
+
+
+class ReplyReader(ABC):
+    """Takes the body's bytes as they arrive, and appends a Chunk for each event that carries generated text."""
+
+    def __init__(self, request_id: int, out: list[Chunk | Done]) -> None:
+        self._out = out
+        self._done = Done(request_id, 0)
+        self._rest = b""  # an unfinished line
+        self._data = b""  # lines of an event that are not yet a whole JSON value
+        self._plain = b""  # what was no event at all: an error, or a reply that was not streamed
+        self._error_event = False
+        self._reasoning_tokens = 0
+        self.chunks = 0
+        self.characters = self.reasoning_characters = 0
+        self.over = False
+        self.fingerprint: str | None = None
+
+    @abstractmethod
+    def _event(self, event: dict[str, Any], now: int) -> None: ...
+
+    def feed(self, data: bytes, now: int) -> None:
+        if b"\r" in data:
+            # A CRLF split between reads becomes two line ends, which is harmless: blank lines decide nothing here.
+            data = _LINE_END.sub(b"\n", data)
+        *lines, self._rest = (self._rest + data).split(b"\n")
+        for line in lines:
+            if line:
+                self._line(line, now)
+        if len(self._rest) + len(self._data) + len(self._plain) > MAX_EVENT_BYTES:
+            self._rest = self._data = self._plain = b""
+            self._fail(f"one event was over the limit of {MAX_EVENT_BYTES // 2**20} MiB")
+
+    def _line(self, line: bytes, now: int) -> None:
+        if line.startswith(b"data:"):
+            self._payload(line[5:].strip(), now)
+        elif (bare := line.lstrip(b"\xef\xbb\xbf \t")) != line:  # a byte-order mark, or keep-alive spaces
+            self._line(bare, now)
+        elif line.startswith(b"event:"):
+            self._error_event = line[6:].strip() == b"error"
+        elif line.startswith(b"error:"):
+            self._fail(error_text(line[6:]))
+        elif not line.startswith((b":", b"id:", b"retry:")):
+            self._plain += line + b"\n"
+
+    def _payload(self, payload: bytes, now: int) -> None:
+        if self._error_event:
+            self._fail(error_text(payload))
+        elif payload == b"[DONE]":
+            self.over = True
+        elif payload and not self._done.error:
+            # An event may span several `data:` lines. Taking it as soon as it parses needs no blank line after it.
+            data, self._data = self._data + payload, b""
+            try:
+                event = _decode(data)
+            except (ValueError, RecursionError):
+                event = _lenient(data)
+            if event is not None:
+                self._take(event, now)
+            elif data != payload and len(data) > _MAX_SPANNING_BYTES:
+                self._fail("an event was not valid JSON")
+            elif data.startswith(b"{"):  # anything else is a keep-alive word, such as `ping`
+                self._data = data
+
+    def _take(self, event: Any, now: int) -> None:
+        if type(event) is not dict:
+            return
+        if event.get("error") or event.get("object") == "error" or event.get("type") == "error":
+            return self._fail(message_in(event))
+        self._event(event, now)
+
+    def _output(self, text: str, thought: str, now: int) -> None:
+        if thought:
+            self.reasoning_characters += len(thought)
+        if text and self.reasoning_characters and not self._done.visible_ns:
+            self._done.visible_ns = now
+        self.chunks += 1
+        self.characters += len(text) + len(thought)
+        self._out.append(Chunk(self._done.id, now, thought + text))
+
+    def _timings(self, timings: Any) -> None:
+        done, decode_ms = self._done, field_at(timings, "predicted_ms")
+        done.drafted_tokens, done.accepted_tokens = count_at(timings, "draft_n"), count_at(timings, "draft_n_accepted")
+        done.server_decode_ms = float(decode_ms) if type(decode_ms) in (int, float) and 0 < decode_ms < 1e12 else None
+        if done.cached_tokens is None:
+            done.cached_tokens = count_at(timings, "cache_n")
+
+    def _fail(self, message: str) -> None:
+        self._done.error = self._done.error or message
+        self.over = True
+
+    def finish(self, now: int, status: int = 200, broken: str | None = None) -> Done:
+        """The verdict. `broken` says how the connection ended, if not with the end of the reply."""
+        done = self._done
+        self.feed(b"\n", now)
+        if status != 200:
+            done.error = f"HTTP {status}: {done.error or error_text(self._plain) or 'no message'}"
+        elif self._plain.strip() and not self.chunks and not done.finish:
+            self._take(_lenient(self._plain), now)
+            if not done.finish:
+                self._fail(f"the reply is not an event stream: {error_text(self._plain)}")
+        elif b'"error"' in self._plain:
+            self._fail(error_text(self._plain))
+        if self._data:
+            self._fail(broken or "an event was not valid JSON")
+        if not done.finish:
+            self._fail(broken or "the stream ended without a finish_reason")
+        if self._reasoning_tokens and not self.reasoning_characters:
+            done.hidden_tokens = self._reasoning_tokens
+        if done.error:
+            done.failure = Failure("stream") if status == 200 else Failure("status", status)
+        done.t_ns = now
+        return done
+
+
+def _lenient(data: bytes) -> Any:
+    """Python's own parser, for what strict JSON forbids and servers still send: NaN, and half a character."""
+    try:
+        return json.loads(data.decode(errors="replace"), strict=False)
+    except (ValueError, RecursionError):
+        return None
+
+
+def field_at(value: Any, *path: str) -> Any:
+    for key in path:
+        value = value.get(key) if type(value) is dict else None
+    return value
+
+
+def count_at(value: Any, *path: str) -> int | None:
+    found = field_at(value, *path)
+    if type(found) is str and found.isascii() and found.isdigit() and len(found) < 10:
+        return int(found)
+    return int(found) if type(found) in (int, float) and 0 <= found < 2**31 else None
+
+
+def text_in(value: Any, depth: int = 0) -> str:
+    """The generated text in a string, a list of content parts or a tool call."""
+    if type(value) is str:
+        return value
+    if type(value) is dict:
+        value = [value.get(key) for key in ("text", "thinking", "function", "name", "arguments")]
+    return "".join(text_in(part, depth + 1) for part in value) if type(value) is list and depth < 8 else ""
+
+
+def message_in(error: Any) -> str:
+    for key in ("error", "message", "detail"):
+        error = field_at(error, key) or error
+    return " ".join(str(error).split())[:300].encode(errors="replace").decode()
+
+
+def error_text(body: bytes) -> str:
+    return message_in(_lenient(body) or body[:2000].decode(errors="replace"))
