@@ -137,7 +137,12 @@ def test_fault(tmp_path, command, fault):
     inflict, code = FAULTS[fault]
     (tmp_path / "sitecustomize.py").write_text(JUMPING_CLOCK)
     (temporary := tmp_path / "temporary").mkdir()
-    victim = Victim(command, tmp_path, 2.5, env={"PYTHONPATH": str(tmp_path), "TMPDIR": str(temporary)})
+    victim = Victim(
+        command,
+        tmp_path,
+        2.5,
+        env={"PYTHONPATH": f"{tmp_path}:{os.environ.get('PYTHONPATH', '')}", "TMPDIR": str(temporary)},
+    )
     try:
         finished = wait_for(lambda: victim.finished_on_disk() >= 2 and victim.finished_on_disk())
         assert list(temporary.iterdir())
