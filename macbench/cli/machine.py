@@ -3,7 +3,7 @@
 import contextlib
 import getpass
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -106,9 +106,10 @@ def _runs(out: str | None) -> list[dict[str, str]]:
     return rows
 
 
-def _catalogue(what: str, out: str | None) -> list[dict[str, str]]:
+def _catalogue(what: str, out: str | None) -> list[dict[str, Any]]:
     from macbench.backends.registry import ENGINES
     from macbench.backends.servers import profiles
+    from macbench.cli import models
     from macbench.models.stores.aliases import ALIASES
     from macbench.report import terminal
     from macbench.settings import config
@@ -116,6 +117,8 @@ def _catalogue(what: str, out: str | None) -> list[dict[str, str]]:
 
     if what == "runs":
         return _runs(out)
+    if what == "models":
+        return models.rows()
     if what == "presets":
         return [
             {"preset": name, "what": config.preset(name).settings.get("description", "")}
@@ -140,24 +143,28 @@ def _catalogue(what: str, out: str | None) -> list[dict[str, str]]:
 def listing(
     what: Annotated[
         str | None,
-        typer.Argument(metavar="WHAT", help="runs, presets, backends, aliases or tasks.", show_default=False),
+        typer.Argument(metavar="WHAT", help="models, runs, presets, backends, aliases or tasks.", show_default=False),
     ] = None,
     as_json: AsJson = False,
     out: Out = None,
 ) -> None:
-    """Show past runs, presets, backends, aliases and tasks."""
+    """Show installed models, runs, presets, backends, aliases and tasks."""
+    from macbench.cli import models
     from macbench.report import terminal
     from macbench.settings.yamlfile import suggestion
 
-    kinds = ("presets", "backends", "aliases", "tasks", "runs")
+    kinds = ("presets", "backends", "aliases", "tasks", "models", "runs")
     if what and what not in kinds:
         raise InputError(f"There is no list of {what}. {suggestion(what, kinds)}")
     found = {kind: _catalogue(kind, out) for kind in ([what] if what else kinds)}
     if as_json:
         return print_json(found)
-    for index, rows in enumerate(found.values()):
-        console().print("\n" * bool(index), end="")
-        if rows:
+    for index, (kind, rows) in enumerate(found.items()):
+        if index:
+            console().print()
+        if kind == "models":
+            models.show(rows)
+        elif rows:
             terminal.show_rows(
                 console(), [name.capitalize() for name in rows[0]], [list(row.values()) for row in rows], numeric=False
             )

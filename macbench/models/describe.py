@@ -13,7 +13,7 @@ from macbench.base.errors import InputError, RunError
 from macbench.core import store
 from macbench.core.records import Weights
 from macbench.models import tensors
-from macbench.models.stores import hub
+from macbench.models.stores.files import gguf_files
 
 _EXPERT = re.compile(r"_exps\b|\.experts\.|switch_mlp|moe\.(input|output)_linear")
 _EMBEDDING = re.compile(r"(^|\.)(token_embd|embed_tokens|wte)\.")
@@ -38,7 +38,7 @@ class _Shape(NamedTuple):
 
 def describe(path: Path) -> Weights:
     """Hashing and reading a large model takes seconds, so the answer is kept until its files change."""
-    files = hub.gguf_files(path) if path.is_file() else tensors.weight_files(path)
+    files = gguf_files(path) if path.is_file() else tensors.weight_files(path)
     inputs = files if path.is_file() else [*files, path / "config.json"]
     stamp = [(str(file), file.stat().st_size, file.stat().st_mtime_ns) for file in inputs if file.exists()]
     memo = paths.cache_dir() / "described-1" / f"{hashlib.sha256(repr(stamp).encode()).hexdigest()[:32]}.json"

@@ -28,6 +28,9 @@ SHARED_TYPES = ("Q8_0", "Q4_0", "Q4_1")
 # Our own converter writes these, so they do not need llama.cpp's quantizer.
 DIRECT_TYPES = ("F32", "F16", "Q8_0")
 _GGUF_FOR_BITS = {2: "Q2_K", 3: "Q3_K_M", 4: "Q4_K_M", 5: "Q5_K_M", 6: "Q6_K", 8: "Q8_0"}
+_NOT_CHAT = re.compile(
+    r"embed(ding)?(\b|_|gemma)|rerank|whisper|minilm|\b(tts|asr|bge|eagle3|dflash|dspark)\b|^mtp-|:imatrix$", re.I
+)
 
 
 def split_quant(name: str) -> tuple[str, str | None]:
@@ -40,6 +43,11 @@ def is_gguf(name: str) -> bool:
     if os.path.isdir(path):
         return not os.path.exists(os.path.join(path, "config.json"))
     return "gguf" in path.rsplit("/", 1)[-1].lower()
+
+
+def may_chat(name: str) -> bool:
+    """False if the name itself says that the model embeds, ranks, hears, speaks or only drafts."""
+    return not _NOT_CHAT.search(name.rsplit("/", 1)[-1])
 
 
 def short(name: str) -> str:

@@ -17,8 +17,9 @@ from macbench.core.plan import KV_SHARE, Plan, Point, Target
 from macbench.core.progress import Progress
 from macbench.core.records import Machine, Weights
 from macbench.models import llama, names
-from macbench.models.stores import aliases, hub
-from macbench.models.stores.hub import ModelFiles
+from macbench.models.stores import hub, ollama
+from macbench.models.stores import registry as stores
+from macbench.models.stores.files import ModelFiles
 from macbench.planning.resolve import Private
 from macbench.telemetry.machine import usable_memory_bytes
 from macbench.workloads.trial import beyond_context
@@ -44,6 +45,14 @@ class Provision:
     @property
     def local(self) -> bool:
         return not self.server or is_loopback(self.server.url)
+
+    @property
+    def served_as_installed(self) -> bool:
+        """Whether a launched Ollama is to serve a model from the user's store, with the template that it has there."""
+        launch = self.spec.profile and self.spec.profile.launch
+        return bool(
+            launch and "OLLAMA_MODELS" in launch.env and self.source and self.source.manifest and not self.source.quant
+        )
 
     def misfit(self, point: Point, machine: Machine) -> str | None:
         """Why a point cannot be run, if it cannot."""
@@ -75,15 +84,12 @@ def tokens_of(point: Point) -> int:
 
 
 def _locate(target: Target, name: str, file_format: str) -> ModelFiles:
-    base, quant = names.split_quant(name)
-    quant = target.quant or quant
-    found = aliases.build_for(base, file_format, requantize=bool(quant))
-    source = hub.locate(f"{found}:{quant}" if quant else found, file_format, target.engine.trust_remote_code)
+    source = stores.locate(name, file_format, target.quant, target.engine.trust_remote_code)
     if source.format == "gguf" and file_format != "gguf":
         raise InputError(
             f"{name} is a GGUF, which {target.backend} cannot load. Use llama.cpp, or the model's safetensors."
         )
-    source.name = name if quant and name != base else base
+    source.name = source.name if source.store and source.format == "gguf" else name
     source.quant = names.quant_for(source.quant, file_format) if source.quant else None
     return source
 
@@ -107,7 +113,12 @@ def check(plan: Plan, target: Target, private: Private, dry: bool = False) -> Pr
     elif file_format := spec.weights:
         assert target.model
         source = provision.source = _locate(target, target.model, file_format)
-        if source.format == "safetensors":
+        if ollama.alone_loads(source):
+            if not provision.served_as_installed:
+                raise InputError(
+                    f"{target.model} is in a layout that only Ollama loads. Use --backend ollama, without --quant."
+                )
+        elif source.format == "safetensors":
             from macbench.models import describe
 
             config = describe.text_config(hub.fetch(source, weights=False))
@@ -140,6 +151,7 @@ def fetch(plan: Plan, provision: Provision, machine: Machine, progress: Progress
             if plan.is_matrix:
                 raise DoesNotFit(reason)
             progress.warn(codes.MAY_NOT_FIT.of(reason))
+    if source and not ollama.alone_loads(source):
         provision.original, provision.weights = _obtain(source, file_format, plan.weights == "same", progress)
         provision.context_tokens = provision.weights.context_tokens
         _refuse_beyond_context(plan, provision)
@@ -149,7 +161,7 @@ def fetch(plan: Plan, provision: Provision, machine: Machine, progress: Progress
             draft = _locate(replace(target, quant=None), target.engine.draft_model, file_format)
             provision.draft = Path(_obtain(draft, file_format, False, progress)[1].path)
     if name := target.engine.tokenizer:
-        found = hub.locate(aliases.build_for(name, "safetensors", requantize=True), "tokenizer")
+        found = stores.locate(name, "tokenizer")
         if found.format == "gguf":
             llama.require()
         provision.tokenizer = hub.fetch(found, weights=found.format == "gguf")
@@ -164,8 +176,9 @@ def _obtain(source: ModelFiles, file_format: str, same: bool, progress: Progress
             f"Downloading {source.name} "
             f"({units.size(source.missing_bytes) if source.missing_bytes else 'size unknown'})"
         )
+    path = hub.fetch(source)
     origin = {"name": without_home(source.name), "repo": source.repo, "revision": source.revision}
-    original = replace(describe.describe(hub.fetch(source)), **origin)
+    original = replace(describe.describe(path), **origin)
     quant = source.quant or ("F16" if source.format != file_format else None)
     if quant in (None, "none"):
         return original, original

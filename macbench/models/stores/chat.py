@@ -1,0 +1,72 @@
+"""Which installed builds are whole models that write text: not embedders, projectors, draft heads or damaged files."""
+
+import contextlib
+import re
+from pathlib import Path
+
+import msgspec
+
+from macbench.base import paths
+from macbench.base.errors import InputError, RunError
+from macbench.core import store
+from macbench.models import names
+from macbench.models.stores import files, registry
+from macbench.models.stores.files import ModelFiles
+
+_OTHER_ARCHITECTURE = re.compile(r"bert|clip|siglip|embed|whisper|^u?m?t5|eagle|dflash|dspark|[-_]assistant", re.I)
+_WRITES = re.compile(r"ForCausalLM|ForConditionalGeneration|LMHeadModel|ChatModel")
+
+
+def models() -> list[ModelFiles]:
+    """Reading a GGUF's header takes a tenth of a second or more, so each verdict is kept until its file changes."""
+    memo, known, verdicts = paths.cache_dir() / "chat-models-1.json", {}, {}
+    with contextlib.suppress(OSError, msgspec.DecodeError):
+        known = msgspec.json.decode(memo.read_bytes(), type=dict[str, bool])
+    found = []
+    for model in registry.installed():
+        first = Path(model.folder or "", model.weights[0])
+        with contextlib.suppress(OSError):
+            if model.format == "gguf":
+                stamp = f"{first.absolute().as_uri()} {model.size_bytes} {first.stat().st_mtime_ns}"
+                writes = verdicts[stamp] = known[stamp] if stamp in known else _gguf_writes(first)
+            else:
+                writes = bool(model.manifest) or _folder_writes(first.parent)
+            if writes and names.may_chat(model.name):
+                found.append(model)
+    if verdicts != known:
+        with contextlib.suppress(OSError, RunError):
+            memo.parent.mkdir(parents=True, exist_ok=True)
+            store.write_json(memo, verdicts)
+    return found
+
+
+def _gguf_writes(first: Path) -> bool:
+    from macbench.models.gguf_header import Header
+
+    try:
+        headers = [Header(file) for file in files.gguf_files(first)]
+        fields = headers[0].fields
+        architecture = str(fields["general.architecture"].contents())
+        pooling, causal = (fields.get(f"{architecture}.{key}") for key in ("pooling_type", "attention.causal"))
+        embeds = (pooling and pooling.contents()) or (causal and not causal.contents())
+    except OSError:
+        raise
+    except Exception:  # the reader fails in whatever way the damage leads it to
+        return False
+    whole = "tokenizer.ggml.tokens" in fields and any(header.tensors for header in headers)
+    return whole and not embeds and not _OTHER_ARCHITECTURE.search(architecture)
+
+
+def _folder_writes(folder: Path) -> bool:
+    from macbench.models import tensors
+
+    try:
+        config = tensors.read_json(folder / "config.json")
+        whole = bool(tensors.index(folder))
+    except (InputError, AttributeError, TypeError, RecursionError):
+        return False
+    classes, kind = config.get("architectures"), config.get("model_type")
+    if not kind or _OTHER_ARCHITECTURE.search(f"{kind} {classes}") or (classes and not _WRITES.search(str(classes))):
+        return False
+    # The second is how sentence-transformers marks an embedder, which may be built on a chat model's classes.
+    return whole and not config.get("is_encoder_decoder") and not (folder / "modules.json").exists()

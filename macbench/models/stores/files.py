@@ -1,0 +1,136 @@
+"""Which files of a folder or a repository make up a model."""
+
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from macbench.base.errors import InputError
+from macbench.models import names
+
+_SHARD = re.compile(r"-\d{5}-of-(\d{5})(?=\.(gguf|safetensors)$)")
+_TENSORS = re.compile(r"model[^/]*\.safetensors")
+_SMALL = re.compile(
+    r"(config|generation_config|tokenizer|tokenizer_config|special_tokens_map|added_tokens|chat_template)\.json"
+    r"|chat_template\.jinja|model\.safetensors\.index\.json"
+)
+_SLOW_TOKENIZER = re.compile(r"vocab\.json|merges\.txt|[^/]*\.(model|tiktoken)")
+# Draft heads and importance matrices. In capitals, as in Qwen3.6-27B-MTP-Q4_K_M, the word describes a whole model.
+_COMPANION = re.compile(r"(mtp|dflash|eagle3|dspark)-|imatrix|(?i:(^|/)(mtp|dflash|eagle3|dspark)-)")
+
+
+@dataclass
+class ModelFiles:
+    """A model that has been found, though perhaps not yet downloaded."""
+
+    name: str
+    format: str
+    weights: list[str]
+    small: list[str] = field(default_factory=list)  # config and tokenizer
+    quant: str | None = None  # still to be applied
+    folder: Path | None = None
+    repo: str | None = None
+    ref: str | None = None  # the branch, tag or commit that was asked for
+    revision: str | None = None  # the commit
+    size_bytes: int | None = None
+    missing_bytes: int | None = 0
+    store: str | None = None  # where it is installed
+    manifest: Path | None = None  # Ollama's, by which Ollama can serve it as it lies
+
+
+def at(name: str, path: Path, quant: str | None, want: str | None, remote_code: bool = False) -> ModelFiles:
+    """The model in a folder, or the one that a file belongs to."""
+    if path.is_file() and not is_gguf(path) and (path.parent / "config.json").exists():
+        path = path.parent
+    if path.is_file():
+        return on_disk(ModelFiles(name, "gguf", shards(path.name), quant=quant), path.parent)
+    return on_disk(choose(name, listing(path), quant, want, remote_code), path)
+
+
+def is_gguf(file: Path) -> bool:
+    """By its first bytes. A damaged file counts by its name, so that it is reported as a damaged GGUF."""
+    try:
+        with file.open("rb") as opened:
+            return file.suffix == ".gguf" or opened.read(4) == b"GGUF"
+    except OSError:
+        return file.suffix == ".gguf"
+
+
+def listing(folder: Path) -> list[str]:
+    """Less hidden files, such as the `._` twins that macOS leaves on other file systems."""
+    found = (*folder.glob("[!.]*"), *folder.glob("[!.]*/[!.]*.gguf"))
+    return [path.relative_to(folder).as_posix() for path in found if os.path.isfile(path)]
+
+
+def shards(file: str) -> list[str]:
+    if not (match := _SHARD.search(file)):
+        return [file]
+    return [_SHARD.sub(f"-{index + 1:05}-of-{match[1]}", file) for index in range(int(match[1]))] or [file]
+
+
+def gguf_files(first: Path) -> list[Path]:
+    return [first.with_name(name) for name in shards(first.name)]
+
+
+def _ggufs(files: list[str]) -> list[str]:
+    return sorted({shards(file)[0] for file in files if file.endswith(".gguf") and "mmproj" not in file.lower()})
+
+
+def _whole_models(ggufs: list[str]) -> list[str]:
+    """A repository of draft heads alone keeps them, since it is then named for their sake."""
+    return [file for file in ggufs if not _COMPANION.search(file)] or ggufs
+
+
+def _tagged(ggufs: list[str], tag: str) -> str | None:
+    ending = re.compile(rf"(^|[-._/]){re.escape(tag.removesuffix('.gguf'))}\.gguf$", re.I)
+    return min((file for file in ggufs if ending.search(_SHARD.sub("", file))), key=len, default=None)
+
+
+def _tag(ggufs: list[str], file: str) -> str:
+    """The shortest ending of a file's name that chooses it."""
+    stem = _SHARD.sub("", file).removesuffix(".gguf")
+    endings = [stem[match.end() :] for match in re.finditer(r"^|[-./]", stem)]
+    return next((ending for ending in reversed(endings) if ending and _tagged(ggufs, ending) == file), stem)
+
+
+def choose(name: str, files: list[str], quant: str | None, want: str | None, remote_code: bool = False) -> ModelFiles:
+    tensors, every_gguf = sorted(filter(_TENSORS.fullmatch, files)), _ggufs(files)
+    ggufs = _whole_models(every_gguf)
+    small = [file for file in files if _SMALL.fullmatch(file) or (remote_code and re.fullmatch(r"\w+\.py", file))]
+    if "tokenizer.json" not in small:
+        small += filter(_SLOW_TOKENIZER.fullmatch, files)
+    if want == "tokenizer" and "tokenizer.json" in small:
+        return ModelFiles(name, "safetensors", [], small)
+    if tensors and "config.json" in small and not (ggufs and want == "gguf"):
+        return ModelFiles(name, "safetensors", tensors, small, quant)
+    if not ggufs:
+        raise InputError(f"{name} holds no model: neither config.json with model*.safetensors, nor a .gguf file.")
+    if len(ggufs) == 1 and not quant:
+        return ModelFiles(name, "gguf", shards(ggufs[0]))
+    tag = quant or "Q4_K_M"
+    if re.fullmatch(r"(q|int)?[2-68](-?bits?)?", tag, re.I):
+        tag = names.quant_for(tag, "gguf")
+    if file := _tagged(every_gguf if _COMPANION.search(tag) else ggufs, tag):
+        return ModelFiles(name, "gguf", shards(file))
+    offered = ", ".join(sorted(_tag(ggufs, file) for file in ggufs))
+    raise InputError(f"{name} has no {tag} file. Add one of these after a colon: {offered}.")
+
+
+def on_disk(source: ModelFiles, folder: Path) -> ModelFiles:
+    if missing := [file for file in source.weights if not os.path.isfile(folder / file)]:
+        raise InputError(f"{source.name} lacks {missing[0]}. Download the model again.")
+    source.folder = folder.absolute()
+    source.size_bytes = sum((folder / file).stat().st_size for file in source.weights)
+    return source
+
+
+def builds(name: str, folder: Path) -> Iterator[ModelFiles]:
+    """Each build of which a folder has every file: its safetensors as `name`, and its GGUFs as `name:TAG`."""
+    files = listing(folder)
+    ggufs, tensors = _whole_models(_ggufs(files)), sorted(filter(_TENSORS.fullmatch, files))
+    found = [ModelFiles(f"{name}:{_tag(ggufs, file)}", "gguf", shards(file)) for file in ggufs]
+    has_tokenizer = "tokenizer.json" in files or any(map(_SLOW_TOKENIZER.fullmatch, files))
+    if tensors and "config.json" in files and has_tokenizer:
+        found.insert(0, ModelFiles(name, "safetensors", sorted({*tensors, *shards(tensors[0])})))
+    return (on_disk(build, folder) for build in found if set(build.weights) <= set(files))

@@ -1,0 +1,40 @@
+"""The Hugging Face cache."""
+
+import contextlib
+import os
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from macbench.models.stores import files
+from macbench.models.stores.files import ModelFiles
+
+# Read once, when the library is first imported.
+os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+os.environ.setdefault("HF_HUB_VERBOSITY", "error")
+
+
+def root() -> Path:
+    from huggingface_hub import constants
+
+    return Path(constants.HF_HUB_CACHE)
+
+
+def models(cache: Path | None = None) -> Iterator[ModelFiles]:
+    # The library's own scan drops a whole repository for one broken link, and every repository for one unreadable one.
+    for folder in sorted((cache or root()).glob("models--*--*")):
+        with contextlib.suppress(OSError):
+            yield from _builds(folder)
+
+
+def _builds(folder: Path) -> Iterator[ModelFiles]:
+    """A build that only another commit than `main`'s holds is named with that commit."""
+    repo, main = folder.name.removeprefix("models--").replace("--", "/", 1), folder / "refs" / "main"
+    current = main.read_text(errors="replace").strip() if main.is_file() else None
+    seen = set()
+    for snapshot in sorted(folder.glob("snapshots/*"), key=lambda path: (path.name != current, -path.lstat().st_mtime)):
+        name = repo if snapshot.name == current else f"{repo}@{snapshot.name[:7]}"
+        for build in files.builds(name, snapshot):
+            if build.weights[0] not in seen:
+                seen.add(build.weights[0])
+                yield replace(build, repo=repo, revision=snapshot.name)

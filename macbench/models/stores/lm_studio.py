@@ -1,0 +1,28 @@
+"""LM Studio's downloads: PUBLISHER/MODEL folders of GGUFs or of an MLX build."""
+
+import contextlib
+import json
+from collections.abc import Iterator
+from pathlib import Path
+
+from macbench.models.stores import files
+from macbench.models.stores.files import ModelFiles
+
+
+def _folders() -> Iterator[Path]:
+    homes = [Path.home() / ".lmstudio", Path.home() / ".cache" / "lm-studio"]
+    with contextlib.suppress(OSError, ValueError):
+        if pointed := (Path.home() / ".lmstudio-home-pointer").read_text().strip():
+            homes.insert(0, Path(pointed).expanduser())
+    for home in homes:
+        with contextlib.suppress(OSError, ValueError, LookupError, TypeError, RuntimeError):
+            if moved := json.loads((home / "settings.json").read_bytes())["downloadsFolder"]:
+                yield Path(moved).expanduser()
+        yield home / "models"
+
+
+def models() -> Iterator[ModelFiles]:
+    for root in dict.fromkeys(_folders()):
+        for folder in sorted(root.glob("[!.]*/[!.]*")):
+            with contextlib.suppress(OSError):
+                yield from files.builds(folder.relative_to(root).as_posix(), folder)
