@@ -39,7 +39,7 @@ def pause(processes, seconds):
 
 
 def test_the_worker_goes_on_while_the_supervisor_is_stopped(metronome, tmp_path):
-    load = ["--scenario", "batch", "--concurrency", 32, "--output-tokens", 10, "--duration", 4]
+    load = ["--scenario", "server", "--concurrency", 32, "--output-tokens", 10, "--duration", 4]
     process = measuring(tmp_path, "--url", metronome("--ttft-ms", 20).url, *load)
     began_ns, ended_ns = pause([process], 3)
     summary = json.loads(process.communicate()[0])
