@@ -8,6 +8,7 @@ import signal
 import subprocess
 import sys
 import time
+from datetime import UTC, datetime
 
 import huggingface_hub
 import psutil
@@ -16,6 +17,7 @@ from helpers import MACBENCH, STANDINS, cli, codes, measure, wait_for
 
 import macbench
 from macbench.models.stores import hub
+from macbench.telemetry.sensors.lines import MacmonReader
 
 COMMANDS = {
     "run": ["run", "--scenario", "single"],
@@ -114,15 +116,8 @@ FAULTS = {
     "sampler hung": (to_child("powermetrics_standin", signal.SIGSTOP), 0),
     "disk full": (limit_file_size, 1),
     "stdout closed": (lambda victim: victim.process.stdout.close(), 0),
-    "clock jump": (lambda victim: (victim.results / "jump").touch(), 0),
     "two at once": (lambda victim: cli("run", "--resume", "latest", code=2), 0),
 }
-JUMPING_CLOCK = """
-import os, time
-real = time.time
-time.time = lambda: real() - 86400 * os.path.exists(os.environ["MACBENCH_RESULTS"] + "/jump")
-time.time_ns = lambda: int(time.time() * 1e9)
-"""
 # The commands share one supervisor, so each fault meets one of them; FULL_FAULT_TABLE=1 crosses them all.
 CASES = [
     (c, fault)
@@ -135,7 +130,6 @@ CASES = [
 @pytest.mark.parametrize(("command", "fault"), CASES)
 def test_fault(tmp_path, command, fault):
     inflict, code = FAULTS[fault]
-    (tmp_path / "sitecustomize.py").write_text(JUMPING_CLOCK)
     (temporary := tmp_path / "temporary").mkdir()
     victim = Victim(
         command,
@@ -162,6 +156,15 @@ def test_fault(tmp_path, command, fault):
     assert point["requests"]["completed"] >= finished and point["tpot_ms"]["p50"] == pytest.approx(10, rel=0.2)
     assert summary["valid"] == (code == 0)
     assert "sampler" not in fault or (point["energy"] is None and "power_gaps" in codes(point))
+
+
+@pytest.mark.parametrize("jump_s", [-86400, -1, 1, 3600])
+def test_a_jump_of_the_wall_clock_costs_one_sample_and_adds_no_energy(jump_s):
+    """Only macmon's windows are read from the wall clock."""
+    seconds = [0.25 * index + (jump_s if index >= 4 else 0) for index in range(9)]
+    stamps = [datetime.fromtimestamp(1.8e9 + second, UTC).isoformat() for second in seconds]
+    lines = "".join(json.dumps({"timestamp": stamp, "cpu_power": 8.0}) + "\n" for stamp in stamps)
+    assert [sample.joules["cpu"] for sample in MacmonReader().feed(lines.encode())] == [2.0] * 7
 
 
 def test_two_runs_at_once_keep_apart_and_notice_each_other(tmp_path):
