@@ -1,11 +1,11 @@
 """One HTML file that opens offline."""
 
-import importlib.util
 from collections.abc import Iterator
 from pathlib import Path
 
 import jinja2
 import msgspec
+from bokeh.resources import Resources
 
 from macbench.analysis.run import Analysis
 from macbench.base import units
@@ -66,11 +66,7 @@ def _headlines(summary: Summary) -> Iterator[tuple[str, str]]:
 
 
 def _library() -> str:
-    """BokehJS, read from its package without importing it, which would take a second."""
-    spec = importlib.util.find_spec("bokeh")
-    assert spec and spec.origin
-    folder = Path(spec.origin).parent / "server" / "static" / "js"
-    return "\n".join((folder / name).read_text("utf-8") for name in ("bokeh.min.js", "bokeh-api.min.js"))
+    return "\n".join(Resources(mode="inline", minified=True, components=["bokeh", "bokeh-api"]).js_raw)
 
 
 def render(analyses: list[Analysis]) -> str:
