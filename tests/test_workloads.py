@@ -54,7 +54,7 @@ def loaded(path, task=None):
     sample = datasets.sample(str(path), task, 100, 0)
     return sorted(
         " | ".join(f"{m.role[0]}:{m.content}" for m in item.messages) for item in sample.items
-    ), sample.finding.message
+    ), sample.findings[0].message
 
 
 def test_sharegpt_is_read_by_role(tmp_path):
@@ -111,20 +111,19 @@ def test_a_large_array_is_sampled_in_little_memory(tmp_path):
     record = json.dumps({"conversations": [{"from": "human", "value": "word " * 2000}]})
     (path := tmp_path / "big.json").write_text(f"[{','.join([record] * 3000)}]")
     tracemalloc.start()
-    message = datasets.sample(str(path), None, 10, 0).finding.message
+    message = datasets.sample(str(path), None, 10, 0).findings[0].message
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert "3,000 usable" in message and peak < path.stat().st_size / 10
 
 
-@given(st.lists(st.text(min_size=1), min_size=1, max_size=6), st.integers(1, 40), st.booleans())
-def test_a_json_array_reads_alike_in_blocks_of_any_size(tmp_path_factory, prompts, block, ascii_only):
+@given(st.lists(st.text(min_size=1), min_size=1, max_size=6), st.booleans(), st.booleans(), st.booleans())
+def test_json_reads_alike_whole_and_streamed(tmp_path_factory, prompts, streamed, wrapped, ascii_only):
     path = tmp_path_factory.getbasetemp() / "blocks.json"
-    path.write_text(
-        json.dumps([{"prompt": prompt, "n": 12345, "ok": True} for prompt in prompts], ensure_ascii=ascii_only), "utf-8"
-    )
+    records = [{"prompt": prompt, "n": 12345, "ok": True} for prompt in prompts]
+    path.write_text(json.dumps({"v": 1, "data": records} if wrapped else records, ensure_ascii=ascii_only), "utf-8")
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(rows, "_BLOCK", block)
+        patch.setattr(rows, "_SMALL_BYTES", 0 if streamed else 2**20)
         assert [row["prompt"] for row in rows.read(path)] == prompts
 
 

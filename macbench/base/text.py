@@ -2,6 +2,7 @@
 
 import codecs
 import io
+import json
 import re
 import socket
 from collections.abc import Iterable
@@ -27,22 +28,27 @@ def _windows_1252(error: UnicodeError) -> tuple[str, int]:
 codecs.register_error("macbench.cp1252", _windows_1252)
 
 
-def open_text(path: Path) -> TextIO:
-    """Open UTF-8, UTF-16, UTF-32 or Windows-1252 text, with any line ends, as a stream."""
+def open_text(path: Path, errors: str = "macbench.cp1252") -> TextIO:
+    """Open Unicode text as a stream, with any line ends. Bytes that are not Unicode are read as Windows-1252."""
     try:
         raw = path.open("rb")
-        head = raw.peek(4)[:4]
+        # It looks at byte-order marks and zeros only, so it serves for any text.
+        return io.TextIOWrapper(raw, json.detect_encoding(raw.peek(4)[:4]), errors)
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
-    if head in (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE):
-        encoding = "utf-32"
-    elif head[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE):
-        encoding = "utf-16"
-    elif head[1::2] == b"\0\0" or head[0::2] == b"\0\0":
-        encoding = "utf-16-le" if head[0] else "utf-16-be"
-    else:
-        return io.TextIOWrapper(raw, "utf-8-sig", "macbench.cp1252")
-    return io.TextIOWrapper(raw, encoding, "replace")
+
+
+def not_unicode(path: Path) -> str | None:
+    """The first passage that `open_text` has to read as Windows-1252, as it then reads."""
+    with open_text(path, "strict") as file:
+        try:
+            while file.read(2**18):
+                pass
+        except UnicodeDecodeError as error:
+            before = error.object[max(error.start - 20, 0) : error.start].rpartition(b"\n")[2]
+            passage = before + error.object[error.start : error.start + 30].partition(b"\n")[0]
+            return printable(passage.decode("utf-8", "macbench.cp1252").strip())
+    return None
 
 
 def printable(text: str) -> str:

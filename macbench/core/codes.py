@@ -121,6 +121,10 @@ BENCH360 = INPUTS.add("bench360", "note", "How a Bench360 file was read")
 UNAVAILABLE = INPUTS.add("unavailable", "warning", "A dry run could not check a target")
 DATASET = INPUTS.add("dataset", "note", "How many records a data set has")
 RECORDS_SKIPPED = INPUTS.add("records_skipped", "warning", "Records of a data set could not be used")
+TEXT_UNSENT = INPUTS.add("text_unsent", "warning", "Part of the records' text did not reach the model",
+    "If it is part of the prompt, put it under `prompt`, `context` or `system`.")
+NOT_UNICODE = INPUTS.add("not_unicode", "warning", "A data set was read as Windows-1252",
+    "If that reads wrong, save the file as UTF-8.")
 RECORDS_TOO_LONG = INPUTS.add("records_too_long", "warning", "Records did not fit the context or --prompt-tokens")
 RECORDS_CUT = INPUTS.add("records_cut", "note", "LongBench records lost their middle to fit")
 DAMAGED_LOGS = INPUTS.add("damaged_logs", "invalid", "Part of the folder cannot be read",

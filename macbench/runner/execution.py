@@ -93,7 +93,7 @@ def _gather(plan: Plan, private: Private, machine: Machine, progress: Progress) 
                 name, point.task, min((point.requests or 512) * plan.trials, _MOST_SAMPLED), plan.seeds.prompts
             )
             supplies.items[point.dataset, point.task] = sample.items
-            findings.append(sample.finding)
+            findings += sample.findings
     for index, ready in list(supplies.provisions.items()):
         with cell(index):
             provision.fetch(plan, ready, machine, progress)

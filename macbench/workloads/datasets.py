@@ -3,19 +3,23 @@
 import os
 import re
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from random import Random
 
 from macbench.base import units
 from macbench.base.errors import InputError
+from macbench.base.text import not_unicode, printable
 from macbench.core import codes
 from macbench.core.findings import Finding
 from macbench.core.plan import Point
 from macbench.models.stores import hub
 from macbench.settings.yamlfile import suggestion
-from macbench.workloads.sources import chats, rows
+from macbench.workloads.sources import fields, rows
+from macbench.workloads.sources.fields import Row
 from macbench.workloads.sources.items import Item, Skip
+from macbench.workloads.sources.tables import LENGTH_KEYS
 from macbench.workloads.tasks import layouts
 from macbench.workloads.tasks.quizzes import QUIZZES
 from macbench.workloads.tasks.ruler import SUBTASKS
@@ -30,6 +34,7 @@ TASKS = {
     "mrcr": "MRCR records, from --dataset",
 }
 _NAMES = [*TASKS, *(f"ruler:{name}" for name in SUBTASKS)]
+_UNSENT_SHARE = 0.1
 _HUB_FILE = re.compile(
     r"(?:hf://|https://huggingface\.co/)?(?:datasets/)?([\w.-]+/[\w.-]+)(?:@([\w.-]+)|/(?:blob|resolve)/([\w.-]+))?[/:](.+\.\w+)"
 )
@@ -38,7 +43,7 @@ _HUB_FILE = re.compile(
 @dataclass
 class Draw:
     items: list[Item]
-    finding: Finding
+    findings: list[Finding]
 
 
 def file_of(point: Point) -> str | None:
@@ -54,7 +59,7 @@ def file_of(point: Point) -> str | None:
     return point.dataset
 
 
-def _path(name: str) -> tuple[Path, str]:
+def locate(name: str) -> tuple[Path, str]:
     if os.path.isfile(path := Path(name).expanduser()):
         return path, path.name
     match = (
@@ -69,10 +74,10 @@ def _path(name: str) -> tuple[Path, str]:
 
 
 def sample(name: str, task: str | None, size: int, seed: int) -> Draw:
-    path, shown = _path(name)
-    layout = layouts.LAYOUTS.get(task, layouts.custom) if task else chats.prompt
+    path, shown = locate(name)
+    layout = layouts.LAYOUTS.get(task, layouts.custom) if task else _prompt
     random, usable, skipped = Random(seed), 0, Counter[str]()
-    kept: list[Item] = []
+    kept: list[tuple[Row, Item]] = []
     for row in rows.read(path):
         try:
             if isinstance(row, Skip):
@@ -83,16 +88,45 @@ def sample(name: str, task: str | None, size: int, seed: int) -> Draw:
             continue
         usable += 1
         if len(kept) < size:
-            kept.append(item)
+            kept.append((row, item))
         elif (place := random.randrange(usable)) < size:
-            kept[place] = item
+            kept[place] = row, item
+    findings = [census(path, shown, usable, skipped), *encoding(path, shown)]
+    if task not in layouts.LAYOUTS:
+        findings += unsent(kept, shown)
+    random.shuffle(kept)
+    return Draw([item for _, item in kept], findings)
+
+
+def _prompt(row: Row, folder: Path) -> Item:
+    if row.keys() & set(LENGTH_KEYS) and not fields.prompt_key(row):
+        raise InputError("That file is a trace of times and lengths, with no text. Play it with --replay.")
+    return fields.item(row)
+
+
+def census(path: Path, shown: str, usable: int, skipped: Counter[str]) -> Finding:
     reasons = "; ".join(f"{amount:,} with {reason}" for reason, amount in skipped.most_common())
-    if not kept:
+    if not usable:
         raise InputError(
             f"{path} has no usable record ({reasons or 'it is empty'}). The page on workloads lists the layouts."
         )
-    random.shuffle(kept)
     message = f"{shown} has {units.plural(usable, 'usable record')}."
     if skipped:
-        return Draw(kept, codes.RECORDS_SKIPPED.of(f"{message} Skipped {skipped.total():,}: {reasons}."))
-    return Draw(kept, codes.DATASET.of(message))
+        return codes.RECORDS_SKIPPED.of(f"{message} Skipped {skipped.total():,}: {reasons}.")
+    return codes.DATASET.of(message)
+
+
+def encoding(path: Path, shown: str) -> Iterator[Finding]:
+    if not rows.is_parquet(path) and (passage := not_unicode(path)):
+        yield codes.NOT_UNICODE.of(f'{shown} is not Unicode, and was read as Windows-1252: "{passage}".')
+
+
+def unsent(records: list[tuple[Row, Item]], shown: str) -> Iterator[Finding]:
+    total, left_out = 0, Counter[str]()
+    for row, item in records:
+        sent, by_field = fields.coverage(row, item)
+        total += sent + by_field.total()
+        left_out += by_field
+    if left_out.total() > _UNSENT_SHARE * total:
+        named = ", ".join(f"`{printable(key)[:40]}`" for key, _ in left_out.most_common(3))
+        yield codes.TEXT_UNSENT.of(f"{left_out.total() / total:.0%} of the text in {shown} is not sent: {named}.")

@@ -1,12 +1,13 @@
-"""A prompt from a data set or a task, with what is needed to score its answer."""
+"""A prompt from a data set, a task or a recording, with what is needed to score its answer."""
 
 from msgspec import Struct
 
-from macbench.core.backend import Message
+from macbench.core.backend import Message, Tool
 
 
 class Item(Struct, kw_only=True, omit_defaults=True):
     messages: list[Message]
+    tools: tuple[Tool, ...] = ()
     scorer: str | None = None
     references: list[str] = []
     max_tokens: int = 128

@@ -1,75 +1,115 @@
-"""Streams the records of a JSON, JSONL, Parquet, CSV or text file, however it was saved."""
+"""Streams the records of a JSON, JSONL, Parquet, CSV, YAML or text file, however it was saved."""
 
-import csv
 import json
 import re
 from collections.abc import Iterator
-from itertools import chain, islice
 from pathlib import Path
 from typing import Any, TextIO
 
 from macbench.base.errors import InputError
 from macbench.base.text import open_text
-from macbench.workloads.sources.chats import CONVERSATION_KEYS, PROMPT_KEYS
+from macbench.workloads.sources import chats, fields, tables, wrappers
+from macbench.workloads.sources.fields import Row
 from macbench.workloads.sources.items import Skip
 
 MAX_RECORD_CHARACTERS = 32_000_000  # LongBench v2's longest is about half of this
-_BLOCK = 2**18
-_MMLU_COLUMNS = ["question", "a", "b", "c", "d", "answer"]
-_KNOWN_COLUMNS = {*CONVERSATION_KEYS, *PROMPT_KEYS, "article", "document", "context"}
-_GAP = re.compile(r"[\s,\ufeff\x1a\0]*")
+_SMALL_BYTES = 4_000_000
+_PACKED = (b"PK\x03\x04", b"\x1f\x8b", b"\xd0\xcf\x11\xe0", b"%PDF", b"{\\rt", b"\x28\xb5\x2f\xfd")
+_IMPOSTORS = {
+    r"version https://git-lfs": "a Git LFS pointer, not the data. Fetch the data with `git lfs pull`.",
+    r"(<(\?xml|!--)[^>]*>\s*)*<(!doctype html|html|head|body)\b": (
+        "a web page (HTML), not the data. Download it again by its raw link, signed in if need be."
+    ),
+    r"<\?xml": "XML. Save it as JSON, JSONL, CSV, text or Parquet.",
+}
+_YAML_LIST = re.compile(r"(#.*\n|--- *\n|\w+:.*\n|\n)* *- ")
+_ARRAY = re.compile(r"[\[{]\s*\n\s*[\[{\"]|\[\s*\{.*\},\s*[\n{]")  # or an object, laid out over lines
+_LIST_OF_TURNS = re.compile(r'\[\s*\{\s*"(role|from)"')
 
 
-def read(path: Path) -> Iterator[dict[str, Any] | Skip]:
+def read(path: Path) -> Iterator[Row | Skip]:
     """Records with lower-case keys, or the reason why one could not be read."""
     for value in _values(path):
-        for record in _unwrapped(value):
+        for record in wrappers.records(value):
             if isinstance(record, dict):
-                yield {str(key).strip().lower(): field for key, field in record.items()}
+                yield fields.opened(record)
             elif isinstance(record, str | list):
                 yield {"prompt" if isinstance(record, str) else "messages": record}
             else:
                 yield record if isinstance(record, Skip) else Skip("neither text nor an object")
 
 
-def _unwrapped(value: Any) -> Iterator[Any]:
-    """The records inside a wrapper such as {"data": [...]}, or inside one of SQuAD's articles."""
-    if not isinstance(value, dict):
-        yield value
-    elif isinstance(value.get("paragraphs"), list):
-        for paragraph in filter(lambda entry: isinstance(entry, dict), value["paragraphs"]):
-            questions = paragraph.get("qas") or []
-            yield from ({"context": paragraph.get("context")} | entry for entry in questions if isinstance(entry, dict))
-    elif len(value) <= 2 and (key := next((k for k in ("data", "prompts") if isinstance(value.get(k), list)), None)):
-        yield from chain.from_iterable(map(_unwrapped, value[key]))
-    else:
-        yield value
+def is_parquet(path: Path) -> bool:
+    with open_text(path) as file:
+        return file.buffer.read(4) == b"PAR1"
 
 
 def _values(path: Path) -> Iterator[Any]:
+    if is_parquet(path):
+        yield from _parquet(path)
+        return
     with open_text(path) as file:
-        magic, suffix = file.buffer.peek(4)[:4], path.suffix.lower()  # type: ignore[attr-defined]
-        if magic == b"PAR1":
-            yield from _parquet(path)
-            return
-        head = file.read(4096)
-        if (
-            magic.startswith((b"PK\x03\x04", b"\x1f\x8b", b"\xd0\xcf\x11\xe0", b"%PDF", b"{\\rt"))
-            or head.rstrip("\0").count("\0") > 3
-        ):
-            raise InputError(
-                f"{path} is compressed or is not plain text. Save it as JSON, JSONL, CSV, text or Parquet."
-            )
-        file.seek(0)
-        start = head.lstrip("\ufeff \t\n")
-        if suffix in (".csv", ".tsv"):
-            yield from _table(file, path)
-        elif suffix in (".jsonl", ".ndjson") and not re.match(r"[\[{]\s*\n|\[\s*\{.*\},\s*\n", start):
-            yield from map(_json_line, _lines(file, path))
-        elif suffix in (".json", ".jsonl", ".ndjson") or re.match(r'(\[\s*)?\{\s*"', start):
+        start, suffix = _opening(file, path), path.suffix.lower()
+        small = path.stat().st_size <= _SMALL_BYTES
+        named_json = suffix in (".json", ".jsonl", ".ndjson")
+        if suffix in (".csv", ".tsv") or (not named_json and tables.is_header(start.partition("\n")[0])):
+            yield from tables.read(_lines(file, path), path, MAX_RECORD_CHARACTERS)
+        elif small and (document := _document(path, start)) is not None:
+            yield from _elements(document)
+        elif (suffix == ".json" or _ARRAY.match(start)) and not _LIST_OF_TURNS.match(start):
             yield from _json_stream(file, path, in_array=start.startswith("["))
         else:
-            yield from (line.strip() for line in _lines(file, path))
+            yield from map(_json if named_json else _text_line, filter(str.strip, _lines(file, path)))
+
+
+def _opening(file: TextIO, path: Path) -> str:
+    """The file's first characters, once they have shown that it can hold records."""
+    magic, head = file.buffer.peek(4)[:4], file.read(2**16)  # type: ignore[attr-defined]
+    file.seek(0)
+    start = head.lstrip("\ufeff \t\n")
+    for pattern, what in _IMPOSTORS.items():
+        if re.match(pattern, start[:4096], re.I):
+            raise InputError(f"{path} is {what}")
+    if path.suffix.lower() == ".parquet" and not start.startswith(("{", "[")):
+        raise InputError(f"{path} is not a Parquet file, whatever its name. Download it again, or rename it.")
+    if magic.startswith(_PACKED) or head[:4096].rstrip("\0").count("\0") > 3:
+        raise InputError(f"{path} is compressed or is not plain text. Save it as JSON, JSONL, CSV, text or Parquet.")
+    return start
+
+
+def _document(path: Path, start: str) -> Any:
+    """A small file that is one JSON or YAML value. Unlike a stream, it may hold NaN and raw tabs."""
+    with open_text(path) as file:
+        text = "".join(_lines(file, path))
+    if start.startswith(("[", "{")) and not isinstance(value := _json(text), Skip):
+        return value
+    named_yaml = path.suffix.lower() in (".yaml", ".yml")
+    if not named_yaml and not _YAML_LIST.match(start):
+        return None
+    import yaml
+
+    try:
+        # Aliases can multiply a small file without end.
+        if any(isinstance(event, yaml.AliasEvent) for event in yaml.parse(text, yaml.BaseLoader)):
+            raise yaml.YAMLError("it has aliases")
+        document = yaml.load(text, yaml.BaseLoader)
+    except (yaml.YAMLError, RecursionError) as error:
+        if named_yaml:
+            problem = getattr(error, "problem", error)
+            raise InputError(f"{path} cannot be read as YAML ({problem}). Mend it, or save it as JSON.") from None
+        return None
+    # Lines of a text file may begin with a dash and not be YAML, which would lose what follows a colon or a hash.
+    entries = [record for element in _elements(document) for record in wrappers.records(element)]
+    return document if named_yaml or (all(map(wrappers.is_record, entries)) and " #" not in text) else None
+
+
+def _elements(document: Any) -> list[Any]:
+    one_conversation = isinstance(document, list) and document and all(map(_is_bare_turn, document))
+    return document if isinstance(document, list) and not one_conversation else [document]
+
+
+def _is_bare_turn(value: Any) -> bool:
+    return chats.is_turn(value) and not {"prompt", "question", "instruction"} & value.keys()
 
 
 def _too_long(path: Path) -> InputError:
@@ -78,87 +118,76 @@ def _too_long(path: Path) -> InputError:
     )
 
 
-def _lines(file: TextIO, path: Path, keep_blank: bool = False) -> Iterator[str]:
+def _lines(file: TextIO, path: Path) -> Iterator[str]:
     while line := file.readline(MAX_RECORD_CHARACTERS + 1):
         if len(line) > MAX_RECORD_CHARACTERS:
             raise _too_long(path)
-        line = line.lstrip("\ufeff").rstrip("\x1a").replace("\0", "")
-        if keep_blank or line.strip():
-            yield line
+        yield line.lstrip("\ufeff").rstrip("\x1a").replace("\0", "")
 
 
-def _json_line(line: str) -> Any:
+def _json(text: str) -> Any:
     try:
-        return json.loads(line.strip().removesuffix(","), strict=False)
+        return json.loads(text.strip().removesuffix(","), strict=False)
     except (ValueError, RecursionError):
         return Skip("invalid JSON")
 
 
+def _text_line(line: str) -> Any:
+    """A prompt; or a request or a list of messages, which some tools mix with them."""
+    value = chats.parsed(line)
+    is_conversation = isinstance(value, list) and value and all(map(chats.is_turn, value))
+    return value if is_conversation or isinstance(value, dict) else line.strip()
+
+
+class _Feed:
+    """Text as the UTF-8 that ijson reads, with a count of what the current record has taken."""
+
+    def __init__(self, file: TextIO, path: Path) -> None:
+        file.seek(0)
+        self._file, self._path, self.taken = file, path, 0
+
+    def read(self, size: int) -> bytes:
+        self.taken += len(text := self._file.read(size))
+        if self.taken > MAX_RECORD_CHARACTERS:
+            raise _too_long(self._path)
+        # These marks come of joining files.
+        return re.sub("(?m)^\ufeff|[\x1a\0]", " ", text).encode()
+
+
 def _json_stream(file: TextIO, path: Path, in_array: bool) -> Iterator[Any]:
-    """The elements of one array, or values that simply follow each other, a block at a time."""
-    decoder, text, found = json.JSONDecoder(strict=False), file.read(_BLOCK), 0
-    position = text.index("[") + 1 if in_array else 0
-    while True:
-        position = _GAP.match(text, position).end()  # type: ignore[union-attr]
-        if in_array and text[position : position + 1] == "]":
-            in_array, position = False, position + 1
-            continue
-        try:
-            value, position = decoder.raw_decode(text, position)
-        except (ValueError, RecursionError) as error:
-            if len(text) - position > MAX_RECORD_CHARACTERS:
-                raise _too_long(path) from None
-            # An error far from the end of what has been read is a real one; near it, the record may just go on.
-            cut_off = getattr(error, "pos", 0) > len(text) - 16 or "Unterminated" in str(error)
-            if cut_off and (more := file.read(max(_BLOCK, len(text) - position))):
-                text, position = text[position:] + more, 0
-                continue
-            if position == len(text) and not in_array:
-                return
-            problem = "it is cut short" if cut_off else getattr(error, "msg", "it is nested too deeply")
-            raise InputError(
-                f"{path} is not valid JSON after record {found} ({problem}). Mend or export it again."
-            ) from None
-        found += 1
-        yield value
+    """The elements of an array, or values that simply follow each other."""
+    import ijson
 
-
-def _header(lines: Iterator[str], path: Path) -> tuple[list[str], str, list[str]]:
-    """The column names, the separator, and any line of data that was read in finding them."""
-    separators = ",;\t|"
-    # A spreadsheet may have a title or notes above its header.
-    for line in islice((line for line in lines if line.strip(" \n,;\t")), 10):
-        if hint := re.fullmatch(r'"?sep=(.)"?\s*', line, re.I):  # Excel's own way to name the separator
-            separators = hint[1]
-        for separator in separators:
-            cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
-            cells = [cell.strip().lower() for cell in cells]
-            if len(cells) == len(_MMLU_COLUMNS) and cells[-1] in tuple("abcd") and "question" not in cells:
-                return _MMLU_COLUMNS, separator, [line]
-            if _KNOWN_COLUMNS & set(cells):
-                return cells, separator, []
-    raise InputError(f"{path} has no column of prompts. Put `prompt` at the top of that column.")
-
-
-def _table(file: TextIO, path: Path) -> Iterator[dict[str, str] | Skip]:
-    csv.field_size_limit(MAX_RECORD_CHARACTERS)
-    lines = _lines(file, path, keep_blank=True)
+    found = 0
     try:
-        header, delimiter, first = _header(lines, path)
-        if repeated := [name for name in _KNOWN_COLUMNS if header.count(name) > 1]:
-            raise InputError(f"{path} has two columns called {repeated[0]}. Rename one.")
-        for row in csv.reader(chain(first, lines), delimiter=delimiter, skipinitialspace=True, strict=True):
-            if len(header) == 1:  # a list of prompts, whose commas nobody quoted
-                row = [f"{delimiter} ".join(row)]
-            if any(row[len(header) :]):
-                yield Skip("more cells than the header has")
-            elif any(cell.strip() for cell in row) and [cell.strip().lower() for cell in row] != header:
-                yield dict(zip(header, row, strict=False))
-    except csv.Error as error:
-        raise InputError(f"{path} is not valid CSV ({error}). Check its quotes, or export it again.") from None
+        prefix = "item" if in_array else _long_list(_Feed(file, path))
+        feed = _Feed(file, path)
+        for value in ijson.items(feed, prefix, multiple_values=True, use_float=True):
+            found, feed.taken = found + 1, 0
+            yield value
+    except (ijson.JSONError, UnicodeError) as error:
+        problem = str(error).removeprefix("b'").splitlines()[0].partition("error: ")[2].partition("\\n")[0].strip(". ")
+        problem = "it is cut short" if "EOF" in problem else problem or "a broken escape"
+        raise InputError(
+            f"{path} is not valid JSON after record {found} ({problem}). Mend or export it again."
+        ) from None
 
 
-def _parquet(path: Path) -> Iterator[dict[str, Any]]:
+def _long_list(feed: _Feed) -> str:
+    """Where the records are in an object that wraps too many to hold at once. For any other, the object itself."""
+    import ijson
+
+    for prefix, event, _ in ijson.parse(feed, multiple_values=True):
+        key, _, inside = prefix.partition(".")
+        if not prefix and event != "start_map" and event != "map_key":
+            break
+        wraps = key.lower() not in fields.CONVERSATION_KEYS and (event == "start_map" or key.lower() == "prompts")
+        if feed.taken > min(_SMALL_BYTES, MAX_RECORD_CHARACTERS // 2) and inside == "item" and wraps:
+            return str(prefix)
+    return ""
+
+
+def _parquet(path: Path) -> Iterator[Row]:
     import pyarrow
     import pyarrow.parquet
 

@@ -8,12 +8,15 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from macbench.workloads.sources.chats import messages_of, text_of
+from msgspec.structs import replace
+
+from macbench.workloads.sources import fields
+from macbench.workloads.sources.chats import asked, conversation, text_of
+from macbench.workloads.sources.fields import Row
 from macbench.workloads.sources.items import Item, Skip
 from macbench.workloads.sources.sizer import user
 from macbench.workloads.tasks import scoring
 
-Row = dict[str, Any]
 _LETTERS = "ABCDEFGHIJ"
 
 
@@ -101,7 +104,7 @@ def longbench(row: Row, folder: Path) -> Item:
 def mrcr(row: Row, folder: Path) -> Item:
     answer = _need(row, "answer")
     return Item(
-        messages=messages_of(_unpacked(row.get("prompt")), merge=False),
+        messages=asked(conversation(_unpacked(row.get("prompt")), merge=False)),
         scorer="mrcr",
         references=[answer],
         key=_need(row, "random_string_to_prepend"),
@@ -122,8 +125,7 @@ def custom(row: Row, folder: Path) -> Item:
         raise Skip("no reference")
     if metric not in ("qa", "choice", "rouge", "all", "part", "2steps"):
         raise Skip("a metric other than qa, choice, rouge, all, part or 2steps")
-    messages = messages_of(row["messages"]) if "messages" in row else user(_need(row, "prompt", "input", "question"))
-    return Item(messages=messages, scorer=metric, references=references)
+    return replace(fields.item(row), scorer=metric, references=references)
 
 
 LAYOUTS: dict[str, Callable[[Row, Path], Item]] = {

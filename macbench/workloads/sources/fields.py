@@ -1,0 +1,119 @@
+"""Which fields of a record make its prompt, and how much of its text they leave out."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+
+from macbench.core.backend import Message
+from macbench.workloads.sources import chats
+from macbench.workloads.sources.items import Item, Skip
+
+Row = dict[str, Any]
+CONVERSATION_KEYS = ("conversations", "conversation", "messages", "contents")
+PROMPT_KEYS = (
+    *("prompt", "prompts", "instruction", "question", "text", "input", "query", "content"),
+    *("turns", "text_input", "inputs", "problem", "user_prompt", "instructions"),
+)
+CONTEXT_KEYS = ("input", "context", "passage", "article", "document", "choices", "options")
+_SYSTEM_KEYS = ("system", "system_prompt", "system_message", "system_instruction", "systeminstruction", "instructions")
+_ENVELOPES = ("body", "params", "request", "row")  # of batch files, request logs and Hugging Face's viewer
+_ANSWER_KEY = re.compile(
+    "answer|respons|reply|output|completion|reference|solution|target|label|chosen|rejected|summary|highlights|expected"
+)
+_PROSE = re.compile(r"\s|[^\x00-\x7f]|^data:")  # or a picture, as against an id or an address
+_LEAST_CHARACTERS = 60  # anything shorter is a label
+
+
+def opened(row: Row) -> Row:
+    """A record with lower-case keys, and the request lifted out of any envelope."""
+    row = {str(key).strip().lower(): value for key, value in row.items()}
+    for key in _ENVELOPES:
+        if isinstance(inner := chats.parsed(row.get(key)), dict):
+            del row[key]
+            return row | opened(inner)
+    return row
+
+
+def prompt_key(row: Row) -> str | None:
+    return next((key for key in (*CONVERSATION_KEYS, *PROMPT_KEYS) if row.get(key) not in (None, "")), None)
+
+
+def conversation(row: Row, merge: bool = True) -> list[Message]:
+    """The system text, the history and the prompt, with any recorded answer."""
+    if not (key := prompt_key(row)):
+        raise Skip("no prompt, messages or conversations field")
+    value = chats.parsed(row[key])
+    holds_turns = isinstance(value, list) and any(map(chats.is_turn, value))
+    if key in CONVERSATION_KEYS or holds_turns:
+        turns = chats.conversation(value, merge)
+    else:
+        # MT-Bench's later turns follow answers that the file does not hold.
+        text = chats.text_of(value[:1] if key == "turns" and isinstance(value, list) else row[key])
+        turns = [Message("user", text)] if text.strip() else []
+    system = [Message("system", text) for text in _texts(row, _SYSTEM_KEYS, key, turns)]
+    if turns and turns[-1].role == "user" and not holds_turns:
+        turns[-1] = Message("user", "\n\n".join([turns[-1].content, *_texts(row, CONTEXT_KEYS, key, turns)]))
+    messages = [*system, *_history(chats.parsed(row.get("history"))), *turns]
+    # Many templates take one system message only.
+    while len(messages) > 1 and messages[0].role == messages[1].role == "system" and (merge or system):
+        messages[:2] = [Message("system", f"{messages[0].content}\n\n{messages[1].content}")]
+    return messages
+
+
+def _texts(row: Row, keys: tuple[str, ...], used: str, turns: list[Message]) -> list[str]:
+    """The text of those fields, less any that the turns already hold."""
+    texts = dict.fromkeys(chats.text_of(row.get(key)) for key in keys if key != used)
+    said = [turn.content for turn in turns]
+    return [
+        text
+        for text in texts
+        if text.strip() and not any(text == own or (len(text) >= _LEAST_CHARACTERS and text in own) for own in said)
+    ]
+
+
+def _history(entries: Any) -> list[Message]:
+    if not isinstance(entries, list):
+        return []
+    if all(map(chats.is_turn, entries)):
+        return chats.conversation(entries)
+    pairs = [entry for entry in entries if isinstance(entry, list) and len(entry) == 2]
+    turns = []
+    for question, answer in pairs:
+        turns += [{"role": "user", "content": question}, {"role": "assistant", "content": answer}]
+    return chats.conversation(turns)
+
+
+def item(row: Row, merge: bool = True) -> Item:
+    messages = chats.asked(conversation(row, merge))
+    return Item(messages=messages, tools=chats.tools_of(row.get("tools") or row.get("functions")))
+
+
+def coverage(row: Row, sent: Item) -> tuple[int, Counter[str]]:
+    """The characters sent, and by field those left out. It goes by the text itself, and so holds for any layout."""
+    answer = conversation(row)[len(sent.messages) :]
+    parts = list(_strings(msgspec.to_builtins([sent.messages, sent.tools])))
+    accounted = "\n".join([*parts, *_strings(msgspec.to_builtins(answer)), *(m.text for m in sent.messages)])
+    # A field that quotes the prompt is the same record again, formatted for training.
+    opening = next(message.content for message in sent.messages if message.role == "user").partition("\n")[0]
+    unsent = Counter[str]()
+    for key, value in row.items():
+        texts = [text for text in _strings(value) if _PROSE.search(text) and text not in accounted]
+        size = sum(len(text) for text in texts if len(opening) < 16 or opening not in text)
+        if size >= _LEAST_CHARACTERS and not _ANSWER_KEY.search(key):
+            unsent[key] = size
+    return sum(map(len, parts)), unsent
+
+
+def _strings(value: Any) -> Iterator[str]:
+    pending = [value]
+    while pending:
+        part = chats.parsed(pending.pop())
+        if isinstance(part, dict):
+            pending += part.values()
+        elif isinstance(part, list | tuple):
+            pending += part
+        elif isinstance(part, str):
+            yield chats.text_of(part)
