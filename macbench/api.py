@@ -60,7 +60,8 @@ class Run:
 
         from macbench.report import tables
 
-        return pd.DataFrame(list(getattr(tables, name)(self._analysis)))
+        rows = list(getattr(tables, name)(self._analysis))
+        return pd.DataFrame(rows, columns=tables.columns(name, rows))
 
 
 def run(
@@ -102,11 +103,12 @@ def schema(name: Literal["config", "summary"]) -> dict[str, Any]:
 def opened(name: str | Path, out: str | Path | None = None) -> Iterator["Analysis"]:
     """An archive is unpacked for as long as the block runs."""
     from macbench.analysis.run import analyse
+    from macbench.report import wording
 
     path = store.locate(name, out)
     with archive.unpacked(path) if path.is_file() else contextlib.nullcontext(path) as folder:
         analysis = analyse(folder)
-        analysis.summary.run_dir = str(path)
+        analysis.summary.run_dir, analysis.summary.answer = str(path), wording.answer(analysis.summary)
         if store.is_running(folder):
             _as_running(analysis.summary)
         yield analysis

@@ -8,40 +8,11 @@ from helpers import cli
 from virtual import VirtualBackend, simulate
 
 import macbench
-from macbench.analysis import answers
 from macbench.analysis.questions import compare
-from macbench.base import stats
 from macbench.core.plan import Point
-from macbench.core.summary import Comparison, Ratio
 from macbench.planning import order
 from macbench.planning.resolve import make
 from macbench.telemetry.machine import identify
-
-
-def verdicts(true_ratio, noise, drift, trials=4, repeats=1000):
-    random, swapped = np.random.default_rng(0), [n % 2 == 1 for n in range(trials)]
-    for _ in range(repeats):
-        speeds = np.exp(drift * np.arange(2 * trials) + random.normal(0, noise, 2 * trials)).reshape(-1, 2)
-        a, b = np.where(np.array(swapped)[:, None], speeds[:, ::-1], speeds).T
-        yield compare.judge(stats.paired_ratio(a, b * true_ratio, swapped), True, 0.02, trials)
-
-
-@pytest.mark.parametrize(("noise", "drift"), [(0.01, -0.03), (0.05, -0.01), (0.1, 0)])
-def test_equal_engines_rarely_get_a_winner_and_intervals_cover_the_truth(noise, drift):
-    assert np.mean([ratio.verdict in "ab" for ratio in verdicts(1, noise, drift)]) <= 0.05
-    assert 0.93 <= np.mean([ratio.low <= 1.1 <= ratio.high for ratio in verdicts(1.1, noise, drift)]) <= 0.97
-
-
-def test_a_tie_a_winner_and_the_trials_that_would_settle_the_rest():
-    judged = [
-        compare.judge(stats.LogMean(log, error, 2), False, 0.02, 4)
-        for log, error in ((0, 0.001), (0.2, 0.01), (0.06, 0.02))
-    ]
-    assert [(ratio.verdict, ratio.trials_needed) for ratio in judged] == [
-        ("tie", None),
-        ("a", None),
-        ("inconclusive", 8),
-    ]
 
 
 def test_sides_alternate():
@@ -62,14 +33,6 @@ def test_drift_is_flagged(tmp_path):
 
     assert [finding.code for finding in compare.drift(side(10, 13, 14, 17), side(11, 12, 15, 16))] == ["drift"]
     assert not list(compare.drift(side(10, 11, 10, 11), side(11, 10, 11, 10)))
-
-
-def test_the_answer_length_at_which_the_winner_changes():
-    metrics = {"ttft_ms": Ratio(3, 2, 4, "a", a=500, b=1500), "decode_tps": Ratio(2, 1.9, 2.1, "b", a=50, b=100)}
-    [sentence] = answers._crossover(
-        [Comparison(a="A", b="B", params=Point(prompt_tokens=2048), kl=None, pairs=4, metrics=metrics)]
-    )
-    assert "A finishes first for answers under about 101 tokens, and B for longer" in sentence
 
 
 def stored(tmp_path, tpot_ms, output_tokens=50, model="model"):

@@ -6,8 +6,8 @@ import shutil
 import pytest
 from helpers import ROOT, measure
 
+from macbench import api
 from macbench.analysis.figures import conditions
-from macbench.analysis.run import analyse
 from macbench.analysis.verify import verify
 from macbench.core.findings import Finding
 
@@ -16,7 +16,8 @@ def mismatches(folder, edit=lambda summary: None):
     summary = json.loads((folder / "summary.json").read_text())
     edit(summary)
     (folder / "summary.json").write_text(json.dumps(summary))
-    return verify(analyse(folder)).mismatches
+    with api.opened(folder) as analysis:
+        return verify(analysis).mismatches
 
 
 @pytest.fixture

@@ -1,30 +1,27 @@
 """The one function from a run folder to its summary."""
 
+import os
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import takewhile
 from pathlib import Path
-from statistics import fmean, median
+from statistics import median
 from typing import Any
 
 import msgspec
 import numpy as np
 
-from macbench.analysis import answers
 from macbench.analysis.figures import conditions, energy, points
 from macbench.analysis.figures.trials import Measured, first_prepared
-from macbench.analysis.questions import compare, curves, soak
+from macbench.analysis.questions import compare, curves, speed
+from macbench.analysis.questions.registry import QUESTIONS
 from macbench.base import stats, units
-from macbench.base.errors import InputError
-from macbench.core import codes, store
+from macbench.base.errors import InputError, RunError
+from macbench.core import codes, integrity, store
 from macbench.core.findings import Finding
 from macbench.core.plan import Plan, Point
 from macbench.core.records import FORMAT, Loaded, Prepared, Routing
 from macbench.core.store import StoredRun
 from macbench.core.summary import Coverage, Experts, PointSummary, Skipped, Summary, TargetSummary
-
-# Llama 2 7B's score at 4k, which RULER takes as the bar for a length to count.
-_EFFECTIVE_SCORE = 0.856
 
 
 @dataclass
@@ -40,8 +37,15 @@ def analyse(folder: Path) -> Analysis:
         with np.errstate(all="ignore"):
             return _analyse(stored)
     except (ArithmeticError, ValueError, LookupError) as error:
-        # Every line had the right form, or it would have been skipped; so the values contradict each other.
-        raise InputError(f"The logs of {folder.name} are damaged ({error}). Restore them from a copy.") from error
+        # Logs that are as the run left them cannot be to blame.
+        if "has changed" in (integrity.changes(folder) or {}).values():
+            raise InputError(f"The logs of {folder.name} are damaged ({error}). Restore them from a copy.") from error
+        if os.environ.get("MACBENCH_DEBUG"):
+            raise
+        raise RunError(
+            f"This is a bug in macbench's analysis ({type(error).__name__}: {error}); the logs in {folder} are kept. "
+            "Please report it; MACBENCH_DEBUG=1 shows where."
+        ) from error
 
 
 def _analyse(stored: StoredRun) -> Analysis:
@@ -66,10 +70,10 @@ def _analyse(stored: StoredRun) -> Analysis:
         run_dir=str(stored.path),
         name=plan.name,
         kind=plan.kind,
+        questions=plan.questions,
         created_utc=record.created_utc,
         complete=complete,
         valid=False,
-        answer=[],
         machine=record.machine,
         findings=[
             *plan.findings,
@@ -83,7 +87,6 @@ def _analyse(stored: StoredRun) -> Analysis:
             _coverage(target, summaries, len(planned.points))
             for target, planned in zip(targets, plan.targets, strict=True)
         ],
-        soak=soak.summarize(measured_groups[0][0]) if plan.kind == "soak" and measured_groups else None,
         curves=curves.curves(plan, summaries),
         suite=plan.suite,
         weights_mode=plan.weights,
@@ -92,14 +95,13 @@ def _analyse(stored: StoredRun) -> Analysis:
         versions=record.versions,
         command=plan.command,
     )
-    summary.capacity = next((curve.capacity for curve in summary.curves if curve.capacity), None)
-    if plan.kind == "compare":
-        _compare(stored, summary)
+    summary.capacity = curves.least_capacity(summary.curves, summaries)
+    run = Analysis(stored, summary, measured_groups)
+    summary.conclusions = [conclusion for question in plan.questions for conclusion in QUESTIONS[question](run)]
     summary.findings = list(dict.fromkeys(summary.findings))
     summary.valid = (
         bool(summaries) and all(p.valid for p in summaries) and all(f.level != "invalid" for f in summary.findings)
     )
-    summary.answer = answers.sentences(summary)
     return Analysis(stored, msgspec.convert(_rounded(msgspec.to_builtins(summary)), Summary), measured_groups)
 
 
@@ -118,7 +120,9 @@ def _place(plan: Plan, index: int, point: Point) -> tuple[int, int, float]:
     """The plan's order, with the loads that a search added among their neighbours."""
     planned = plan.targets[index].points
     matches = (
-        place for place, other in enumerate(planned) if (other.shape == point.shape if plan.search else other == point)
+        place
+        for place, other in enumerate(planned)
+        if (other.shape == point.shape if plan.order == "search" else other == point)
     )
     return index, next(matches, len(planned)), point.load
 
@@ -131,7 +135,7 @@ def _is_complete(plan: Plan, groups: dict[tuple[int, Point], list[Measured]]) ->
     planned = [
         (index, point)
         for index, target in enumerate(plan.targets)
-        for point in target.points[: 1 if plan.search else None]
+        for point in target.points[: 1 if plan.order == "search" else None]
     ]
     return all(settled(groups.get(key, [])) for key in {*planned, *groups})
 
@@ -141,7 +145,8 @@ def _findings(stored: StoredRun, targets: list[TargetSummary], complete: bool) -
         yield codes.PARTIAL.of("The run stopped before its plan was done.")
     damaged = sum(trial.damaged_lines for trial in stored.trials)
     if damaged or stored.unreadable:
-        what = ", ".join([units.plural(damaged, "log line")] * bool(damaged) + stored.unreadable)
+        lines = [units.plural(damaged, "log line")] if damaged else []
+        what = ", ".join([*lines, *stored.unreadable])
         yield codes.DAMAGED_LOGS.of(f"Could not read {what}, so figures may be wrong.")
     if any(target.engine and target.engine.device == "cpu" for target in targets):
         yield codes.CPU_RUN.of("This is a CPU run, without Metal. It says nothing about a Mac's GPU.")
@@ -177,16 +182,7 @@ def _target(index: int, stored: StoredRun, everything: list[Measured], summaries
         summary.experts = _experts(
             routing, summary.weights.experts if summary.weights else None, [p.concurrency or 1 for p in target.points]
         )
-    scored = [
-        (p.params.prompt_tokens or 0, p.quality.scores[p.quality.metric].value)
-        for p in own
-        if p.valid and p.quality and p.params.is_ruler
-    ]
-    lengths = sorted({length for length, _ in scored})
-    passed = takewhile(
-        lambda length: fmean(score for tokens, score in scored if tokens == length) > _EFFECTIVE_SCORE, lengths
-    )
-    summary.effective_context_tokens = max(passed, default=None)
+    summary.effective_context_tokens = speed.effective_context_tokens(own)
     rated = [
         (point.ttft_ms.mean, point.decode_tps.value)
         for point in own
@@ -218,28 +214,3 @@ def _coverage(target: TargetSummary, summaries: list[PointSummary], planned: int
     if not weights:
         return Coverage(target.label, "unknown", None, measured, planned)
     return Coverage(target.label, "MoE" if weights.experts else "dense", weights.bits_per_weight, measured, planned)
-
-
-def _compare(stored: StoredRun, summary: Summary) -> None:
-    quality, first = stored.quality, summary.targets[0]
-    for index, other in enumerate(summary.targets[1:], 1):
-        divergence = quality.from_first.get(index) if quality else None
-        kl = fmean(divergence.kl) if divergence else None
-        refused, findings = compare.equivalence(first, other, kl, bool(quality and index in quality.other_vocabulary))
-        summary.findings += findings
-        if refused:
-            summary.findings.append(codes.NOT_SAME_MODEL.of(refused))
-        theirs = {point.params: point for point in summary.points if point.label == other.label}
-        for a in (point for point in summary.points if point.label == first.label and point.params in theirs):
-            b = theirs[a.params]
-            summary.comparisons.append(compare.paired(a, b, stored.record.plan.margin, kl, refused))
-            summary.findings += compare.drift(a, b)
-            lengths = sorted(point.output_tokens / max(point.requests.completed, 1) for point in (a, b))
-            if a.valid and b.valid and lengths[1] > 1.1 * lengths[0] and not a.params.task:
-                message = (
-                    f"{a.label} and {b.label} wrote answers of different lengths, "
-                    "so only their decode and prompt speeds compare."
-                )
-                summary.findings.append(codes.UNEQUAL_WORK.of(message))
-                for name in {"output_tps", "j_per_token"} & summary.comparisons[-1].metrics.keys():
-                    del summary.comparisons[-1].metrics[name]

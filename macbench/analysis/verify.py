@@ -108,7 +108,7 @@ def _compare(place: str, stored: Any, derived: Any, whole: bool) -> Iterator[str
 def _lacks(summary: Summary) -> Iterator[str]:
     if not summary.valid:
         yield "a complete run with every point valid"
-    if summary.kind != "soak" and any(len(point.trials) < 3 for point in summary.points):
+    if "soak" not in summary.questions and any(len(point.trials) < 3 for point in summary.points):
         yield "three trials of each point (--trials 3)"
     if not summary.conditions.get("thermal_start") or summary.machine.stand_in:
         yield "a known thermal state (run it on a Mac)"

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 Floats = NDArray[np.float64]
 Z_95 = 1.959964
+_MOST_PAIRS = 60
 
 
 class LogMean(NamedTuple):
@@ -23,6 +24,14 @@ class LogMean(NamedTuple):
             return None
         half = min(t_95(self.df) * self.error, 50)
         return math.exp(self.log - half), math.exp(self.log + half)
+
+    def p(self) -> float:
+        """The chance of a mean this far from zero, on either side, if zero is the truth."""
+        if self.df <= 0 or abs(self.log) < 1e-9:
+            return 1.0
+        from scipy.special import stdtr
+
+        return 2 * float(stdtr(self.df, -abs(self.log) / self.error)) if self.error else 0.0
 
 
 def t_95(df: float) -> float:
@@ -54,14 +63,45 @@ def paired_ratio(a: Sequence[float], b: Sequence[float], b_ran_first: Sequence[b
     return LogMean(float(coefficients[0]), float(errors[0]), df)
 
 
-def unpaired_ratio(a: Sequence[float], b: Sequence[float]) -> LogMean:
-    """b/a with Welch's interval."""
+def detrended_ratio(a: Sequence[float], b: Sequence[float], rounds: Sequence[int]) -> LogMean:
+    """b/a from every trial of an ABBA order, less a steady drift. Two rounds cancel that without fitting it."""
+    if len(rounds) < 2:
+        return log_mean([b[0] / a[0]])
+    design = np.array([(1, side, 2 * n + (side != n % 2)) for side in (0, 1) for n in rounds], np.float64)
+    coefficients, errors, df = least_squares(design if len(rounds) > 2 else design[:, :2], np.log([*a, *b]))
+    return LogMean(float(coefficients[1]), float(errors[1]), df)
+
+
+def unpaired_ratio(a: Sequence[float], b: Sequence[float], unseen_variance: float) -> LogMean:
+    """b/a with Welch's interval, and with a variance that the trials cannot show taken as known."""
     first, second = log_mean(a), log_mean(b)
-    variance = first.error**2 + second.error**2
-    if min(first.df, second.df) == 0 or variance == 0:
-        return LogMean(second.log - first.log, 0.0, min(first.df, second.df))
-    df = variance**2 / (first.error**4 / first.df + second.error**4 / second.df)
-    return LogMean(second.log - first.log, math.sqrt(variance), df)
+    variance = first.error**2 + second.error**2 + unseen_variance
+    doubt = sum(side.error**4 / side.df for side in (first, second) if side.df)
+    return LogMean(second.log - first.log, math.sqrt(variance), min(variance**2 / doubt, 1e6) if doubt else 1e6)
+
+
+def holm(chances: Sequence[float]) -> list[float]:
+    """Adjusted p-values: the chance that any true null falls under a level is at most that level."""
+    order, adjusted = np.argsort(chances), np.empty(len(chances))
+    adjusted[order] = np.maximum.accumulate(np.sort(chances) * np.arange(len(chances), 0, -1))
+    return [min(float(chance), 1.0) for chance in adjusted]
+
+
+def pairs_to_settle(seen: LogMean, pairs: int, edge: float) -> int | None:
+    """How many pairs would put a log ratio's interval wholly inside or beyond ±`edge`, if a sane number would.
+
+    The trials so far may have been lucky. So the noise is taken at its upper 90% limit, the ratio as nearer the edge
+    than it looked, and the number must also do for sides that turn out identical.
+    """
+    if seen.df < 2:
+        return None
+    from scipy.special import chdtri
+
+    noise = seen.error * math.sqrt(pairs * seen.df / chdtri(seen.df, 0.9))
+    room = min(abs(abs(seen.log) - edge) - seen.error / 2, edge)
+    numbers = range(max(pairs + 2 - pairs % 2, 4), _MOST_PAIRS + 1, 2)
+    # 1.28 standard errors beyond the interval's half-width make nine chances in ten.
+    return next((n for n in numbers if (t_95(n - 2) + 1.28) * noise / math.sqrt(n) < room), None)
 
 
 def least_squares(design: Floats, observed: Floats, robust: bool = False) -> tuple[Floats, Floats, int]:

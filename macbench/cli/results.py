@@ -104,32 +104,30 @@ def diff(
         str | None, typer.Option(metavar="PERCENT", help="Exit 1 if anything is this much worse, such as 5%.")
     ] = None,
     margin: Annotated[str, typer.Option(metavar="SHARE", help="Differences under this are a tie.")] = "2%",
+    run_noise: Annotated[
+        str | None, typer.Option(metavar="SHARE", help="How much a figure varies from run to run by itself (2%).")
+    ] = None,
     as_json: AsJson = False,
     out: Out = None,
 ) -> None:
     """Say what got faster or slower between two runs."""
     from macbench import api
     from macbench.analysis.questions import diff as differ
-    from macbench.report import terminal, views
+    from macbench.report import sides, terminal
 
     threshold = _parsed("--fail-on-regression", fail_on_regression, units.share)
+    tie, noise = _parsed("--margin", margin, units.share) or 0, _parsed("--run-noise", run_noise, units.share)
     with api.opened(old, out) as before, api.opened(new, out) as after:
-        result = differ.diff(before.summary, after.summary, _parsed("--margin", margin, units.share) or 0, threshold)
+        result = differ.diff(
+            before.summary, after.summary, tie, threshold, differ.RUN_NOISE if noise is None else noise
+        )
     if as_json:
         print_json(result)
     else:
-        rows = [
-            row
-            for c in result.comparisons
-            for row in views.ratio_rows(c, "old", "new", f"{c.b}, {c.params.describe()}")
-        ]
-        terminal.show_rows(console(), ["", "Old", "New", "New/old\n(95% interval)", "Better"], rows)
-        _say(f"{views.RATIO_CAPTION}.", "dim")
-        changes = [[entry.name, str(entry.old)[:40], str(entry.new)[:40]] for entry in result.differences]
-        if changes:
-            terminal.show_table(console(), views.Table("What differs", ["", "Old", "New"], changes))
-        else:
-            _say("Versions, settings and conditions are the same.", "dim")
+        for table in sides.diffed(result):
+            terminal.show_table(console(), table)
+        if remark := sides.sameness(result):
+            _say(remark, "dim")
     terminal.show_findings(console(stderr=True), result.findings)
     for regression in result.regressions:
         _say(f"Regression: {regression}.", "red", stderr=True)
@@ -187,27 +185,7 @@ def estimate(
     if as_json:
         print_json(result)
     else:
-        rows = [
-            [
-                name,
-                f"{load.rate:g}/s",
-                *map(units.millis, (load.ttft_ms, load.latency_ms, load.queue_wait_ms)),
-                f"{units.figure(load.headroom)}×",
-                str(load.machines_needed),
-            ]
-            for name, load in (("Usual", result.expected), ("Peak", result.peak))
-            if load
-        ]
-        title = (
-            f"Estimate{', extrapolated' * result.extrapolated}, not a measurement: "
-            f"{result.label}, {result.prompt_tokens:.0f}→{result.output_tokens:.0f} tokens"
-        )
-        caption = (
-            f"One machine serves an estimated {units.figure(result.capacity_rps)} requests a second; "
-            f"machines are counted at {estimator.PLANNED_USE:.0%} of that"
-        )
-        header = ["Estimated", "Rate", "Mean\nTTFT", "Mean\nlatency", "Queue\nwait", "Headroom", "Machines\nneeded"]
-        terminal.show_table(console(), views.Table(title, header, rows, caption))
+        terminal.show_table(console(), views.estimated(result))
     terminal.show_findings(console(stderr=True), result.findings)
 
 

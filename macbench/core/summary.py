@@ -4,8 +4,9 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
+from macbench.core.conclusions import Conclusion
 from macbench.core.findings import Finding
-from macbench.core.plan import Kind, Point, Scenario, Seeds
+from macbench.core.plan import Kind, Point, Question, Scenario, Seeds
 from macbench.core.records import BackendInfo, Machine, Weights
 
 Verdict = Literal["a", "b", "tie", "inconclusive"]
@@ -221,6 +222,8 @@ class Soak(Struct, kw_only=True):
 
 
 class Ratio(Struct):
+    """`b` over `a`, which are the two points' own values."""
+
     ratio: float | None
     low: float | None
     high: float | None
@@ -228,6 +231,7 @@ class Ratio(Struct):
     trials_needed: int | None = None
     a: float | None = None
     b: float | None = None
+    p: float | None = None  # of there being no difference, adjusted for all the ratios shown with it
 
 
 class Comparison(Struct, kw_only=True):
@@ -263,10 +267,12 @@ class Summary(Struct, kw_only=True):
     run_dir: str
     name: str
     kind: Kind
+    questions: tuple[Question, ...] = ()
     created_utc: str
     complete: bool
     valid: bool
-    answer: list[str]
+    answer: list[str] = []  # the conclusions in words
+    conclusions: list[Conclusion] = []
     machine: Machine
     findings: list[Finding]
     points: list[PointSummary]

@@ -11,9 +11,10 @@ from macbench.analysis.figures.trials import Measured
 from macbench.analysis.questions import soak
 from macbench.analysis.run import Analysis
 from macbench.base.units import figure, millis, slo_name
+from macbench.core.metrics import DECODE, ENERGY, METRICS, OUTPUT, PREFILL, TTFT
 from macbench.core.records import heat_rank
 from macbench.core.summary import PointSummary, Summary
-from macbench.report import views
+from macbench.report import names, sides, views
 
 
 class Dot(Struct, array_like=True):
@@ -83,13 +84,13 @@ def _ratios(summary: Summary) -> Iterator[Chart]:
         dots = [
             Dot(
                 ratio.ratio,
-                f"{title}, {c.params.describe()}",
-                f"{views.ratio_text(ratio)}: {show(ratio.b)} against {show(ratio.a)}",
+                f"{metric.title}, {c.params.describe()}",
+                f"{sides.ratio_text(ratio)}: {metric.show(ratio.b)} against {metric.show(ratio.a)}",
                 True,
                 ratio.low,
                 ratio.high,
             )
-            for name, (title, show) in views.METRIC_NAMES.items()
+            for name, metric in METRICS.items()
             for c in summary.comparisons
             if c.b == label and (ratio := c.metrics.get(name)) and ratio.ratio
         ]
@@ -102,18 +103,6 @@ def _ratios(summary: Summary) -> Iterator[Chart]:
             log_x=True,
             rules=[Rule("equal", 1)],
         )
-
-
-def _ttft(point: PointSummary) -> float | None:
-    return point.ttft_ms.p50 if point.ttft_ms else None
-
-
-def _rate(name: str) -> Figure:
-    return lambda point: getattr(getattr(point, name), "value", None)
-
-
-def _joules(point: PointSummary) -> float | None:
-    return point.energy.j_per_token if point.energy else None
 
 
 def _request_joules(point: PointSummary) -> float | None:
@@ -137,7 +126,7 @@ def _curves(summary: Summary) -> Iterator[Chart]:
     groups = [
         [summary.points[index] for index in curve.points]
         for curve in summary.curves
-        if len(curve.points) > 2 or summary.kind == "sweep"
+        if len(curve.points) > 2 or "curve" in summary.questions
     ]
     if not groups:
         return
@@ -145,7 +134,11 @@ def _curves(summary: Summary) -> Iterator[Chart]:
     loads = "Requests a second" if groups[0][0].params.rate else "Requests at once"
 
     def each(x: Figure, y: Figure) -> list[Series]:
-        return [_series(group[0].label, group, x, y, dashed=group[0].scenario == "batch") for group in groups]
+        return [_series(named(group[0]), group, x, y, dashed=group[0].scenario == "batch") for group in groups]
+
+    def named(point: PointSummary) -> str:
+        several = len({names.sizes(group[0].params) for group in groups}) > 1
+        return f"{point.label}, {names.sizes(point.params)}" if several else point.label
 
     def load(point: PointSummary) -> float:
         return point.params.load
@@ -164,7 +157,7 @@ def _curves(summary: Summary) -> Iterator[Chart]:
         title="Total against per-user throughput",
         x="Tokens/s for each user",
         y="Tokens/s in all",
-        series=each(_rate("decode_tps"), _rate("output_tps")),
+        series=each(DECODE.value, OUTPUT.value),
         rules=rules,
     )
     knees = [Rule("knee", curve.knee) for curve in summary.curves if curve.knee and len(groups) == 1]
@@ -172,7 +165,7 @@ def _curves(summary: Summary) -> Iterator[Chart]:
         title="Throughput against load",
         x=loads,
         y="Tokens/s in all",
-        series=each(load, _rate("output_tps")),
+        series=each(load, OUTPUT.value),
         log_x=True,
         rules=knees,
     )
@@ -189,7 +182,7 @@ def _curves(summary: Summary) -> Iterator[Chart]:
                 log_x=True,
                 rules=[Rule("SLO", slo[name], False)] if name else [],
             )
-    yield Chart(title="Energy against load", x=loads, y="J/token", series=each(load, _joules), log_x=True)
+    yield Chart(title="Energy against load", x=loads, y="J/token", series=each(load, ENERGY.value), log_x=True)
 
 
 def _along(points: list[PointSummary], axis: str, y: Figure) -> list[Series]:
@@ -204,7 +197,7 @@ def _along(points: list[PointSummary], axis: str, y: Figure) -> list[Series]:
         hit = group[0].params.cache_hit if axis != "cache_hit" else 0
         found.append(
             _series(
-                group[0].label + f", hit {hit:g}" * bool(hit),
+                f"{group[0].label}, hit {hit:g}" if hit else group[0].label,
                 group,
                 lambda point: getattr(point.params, axis),
                 y,
@@ -220,7 +213,7 @@ def _axes(summary: Summary) -> Iterator[Chart]:
         title="TTFT against cache hit",
         x="Planned share of the prompt in the cache",
         y="TTFT p50, ms",
-        series=_along(plain, "cache_hit", _ttft),
+        series=_along(plain, "cache_hit", TTFT.value),
     )
     yield Chart(
         title="Energy against cache hit",
@@ -229,8 +222,8 @@ def _axes(summary: Summary) -> Iterator[Chart]:
         series=_along(plain, "cache_hit", _request_joules),
     )
     for title, unit, points, y in (
-        ("Prefill speed", "Tokens/s", [point for point in plain if not point.params.cache_hit], _rate("prefill_tps")),
-        ("Decode speed", "Tokens/s", plain, _rate("decode_tps")),
+        ("Prefill speed", "Tokens/s", [point for point in plain if not point.params.cache_hit], PREFILL.value),
+        ("Decode speed", "Tokens/s", plain, DECODE.value),
         ("Accuracy", "Score, %", summary.points, _score),
     ):
         yield Chart(
@@ -261,7 +254,7 @@ def _throughput(summary: Summary) -> Iterator[Chart]:
                 rate.value, views.row_name(summary, point), views.with_spread(rate), point.valid, rate.low, rate.high
             )
             next(own for own in series if own.owner == point.label).dots.append(dot)
-    if summary.kind == "run" and 1 < len(summary.points) <= 40:
+    if "speed" in summary.questions and 1 < len(summary.points) <= 40:
         yield Chart(title="Total throughput, with 95% intervals", x="Tokens/s in all", series=series, rows=True)
 
 

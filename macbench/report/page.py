@@ -1,6 +1,5 @@
 """One HTML file that opens offline."""
 
-from collections.abc import Iterator
 from pathlib import Path
 
 import jinja2
@@ -8,11 +7,9 @@ import msgspec
 from bokeh.resources import Resources
 
 from macbench.analysis.run import Analysis
-from macbench.base import units
 from macbench.base.text import printable
-from macbench.base.units import figure
 from macbench.core.summary import Summary
-from macbench.report import charts, ranking, views
+from macbench.report import charts, ranking, views, wording
 
 # Okabe and Ito's colours, which stay apart under colour blindness, less the two that fail on white or on black.
 _COLOURS = ["#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#999999"]
@@ -38,33 +35,6 @@ def _colours(summaries: list[Summary]) -> list[dict[str, str]]:
     return [{label: _COLOURS[taken[name]] for label, name in run.items()} for run in owners]
 
 
-def _headlines(summary: Summary) -> Iterator[tuple[str, str]]:
-    valid = [point for point in summary.points if point.valid]
-    if soak := summary.soak:
-        yield from ((figure(soak.burst_tps), "tokens/s, burst"), (figure(soak.sustained_tps), "tokens/s, sustained"))
-        yield views.percent(soak.ratio), "of burst speed kept"
-        yield figure(soak.sustained_j_per_token), "J/token, sustained"
-    elif summary.comparisons:
-        first = summary.comparisons[0]
-        for name in ("decode_tps", "prefill_tps", "j_per_token", "memory_bytes"):
-            if (ratio := first.metrics.get(name)) and ratio.ratio:
-                what = f"{views.METRIC_NAMES[name][0]}, {first.b} over {first.a} at {first.params.describe()}"
-                yield f"{figure(ratio.ratio)}×", what + " (inconclusive)" * (ratio.verdict == "inconclusive")
-    elif valid and len(summary.targets) == 1:
-        point, about = valid[0], "~" * (valid[0].token_counts == "estimated")
-        if capacity := summary.capacity:
-            yield (
-                f"{capacity.rate or capacity.concurrency or 0:g}",
-                f"{'users' if capacity.rate is None else 'requests/s'} within the SLO",
-            )
-        if point.decode_tps:
-            yield about + figure(point.decode_tps.value), f"tokens/s decoding, {point.params.describe()}"
-        yield units.millis(point.ttft_ms.p50 if point.ttft_ms else None), "to the first token"
-        if len(rates := [p.output_tps.value for p in valid if p.output_tps]) > 1:
-            yield about + figure(max(rates)), "tokens/s in all, at best"
-        yield figure(point.energy.j_per_token if point.energy else None), f"J/token, {point.params.describe()}"
-
-
 def _library() -> str:
     return "\n".join(Resources(mode="inline", minified=True, components=["bokeh", "bokeh-api"]).js_raw)
 
@@ -76,7 +46,7 @@ def render(analyses: list[Analysis]) -> str:
             "summary": summary,
             "machine": views.machine_line(summary),
             "cautions": views.cautions(summary),
-            "headlines": [headline for headline in _headlines(summary) if headline[0] != "-"],
+            "headlines": wording.tiles(summary),
             "findings": views.findings(summary),
             "skipped": list(views.skipped_lines(summary)),
             "tables": views.tables(summary),

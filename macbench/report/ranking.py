@@ -4,15 +4,17 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from macbench.base.units import figure, millis
+from macbench.core.metrics import ENERGY, TTFT
 from macbench.core.plan import Point
 from macbench.core.summary import PointSummary, Summary
 from macbench.models.names import short
 from macbench.report import views
+from macbench.report.table import Table
 
 
 @dataclass
 class Group:
-    table: views.Table
+    table: Table
     tags: list[dict[str, str]]  # for each row, what the page's filters go by
 
 
@@ -37,10 +39,13 @@ def groups(summaries: list[Summary]) -> list[Group]:
         if len(entries) > 1:
             entries.sort(key=lambda entry: -(entry[1].output_tps.value if entry[1].output_tps else 0))
             title = " · ".join(
-                filter(None, [model, f"{bits}-bit" if bits else "weights unknown", work.describe(), "CPU run" * on_cpu])
+                filter(
+                    None,
+                    [model, f"{bits}-bit" if bits else "weights unknown", work.describe(), "CPU run" if on_cpu else ""],
+                )
             )
-            header = ["Machine and engine", "Total\ntok/s", "Decode\ntok/s", "TTFT\np50", "J/token", "Run"]
-            table = views.Table(
+            header = ["Machine and engine", "Output\ntok/s", "Decode\ntok/s", "TTFT\np50", "J/token", "Run"]
+            table = Table(
                 title,
                 header,
                 [_row(*entry) for entry in entries],
@@ -52,12 +57,14 @@ def groups(summaries: list[Summary]) -> list[Group]:
 
 def _row(summary: Summary, point: PointSummary) -> list[str]:
     estimated, energy = point.token_counts == "estimated", point.energy
-    joules = figure(energy.j_per_token) + " (custom)" * energy.source.startswith("custom") if energy else "-"
+    joules = figure(ENERGY.value(point))
+    if energy and energy.source.startswith("custom"):
+        joules += " (custom)"
     rates = [views.with_spread(rate, estimated) for rate in (point.output_tps, point.decode_tps)]
     return [
         f"{summary.machine.chip}, {point.label}",
         *rates,
-        millis(point.ttft_ms.p50 if point.ttft_ms else None),
+        millis(TTFT.value(point)),
         joules,
         Path(summary.run_dir).name,
     ]

@@ -8,15 +8,20 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
+from msgspec import inspect
 
 from macbench.analysis.run import Analysis
 from macbench.base.text import printable
-from macbench.core.records import Reading
-from macbench.core.summary import Summary
+from macbench.core.plan import Point
+from macbench.core.records import RAILS, Reading
+from macbench.core.summary import PointSummary, Summary
 from macbench.report import ranking, views
+from macbench.report.table import Table
 
 Row = dict[str, Any]
 _NESTED = ("findings", "turns", "trials", "settings", "params")
+_GAUGES = ("gpu_mhz", "gpu_active", "thermal", "temperature_c", "fan_rpm")
+_READINGS = ("thermal", "rss_bytes", "footprint_bytes", "system_used_bytes", "swap_used_bytes")
 
 
 def _flat(value: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
@@ -26,6 +31,38 @@ def _flat(value: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
             yield from _flat(item, f"{name}_")
         else:
             yield name, "+".join(map(str, item)) if isinstance(item, list) else item
+
+
+def _blank(kind: inspect.Type) -> Row | None:
+    """A value of this type with every field, and every field null."""
+    if isinstance(kind, inspect.UnionType):
+        return _blank(kind.types[0])
+    if isinstance(kind, inspect.StructType):
+        return {field.name: _blank(field.type) for field in kind.fields}
+    return {} if isinstance(kind, inspect.DictType) else None
+
+
+def _point_cells(fields: Row) -> Row:
+    totals = {name: f"total_{name}" for name in ("prompt_tokens", "output_tokens")}
+    return dict(_flat({totals.get(key, key): value for key, value in fields.items() if key not in _NESTED}))
+
+
+def columns(table: str, rows: list[Row]) -> list[str]:
+    """Those that `table` always has, so that a script need not know what was measured; then any others of `rows`."""
+    point = _blank(inspect.type_info(PointSummary)) or {}
+    point["energy"]["rail_w"] = dict.fromkeys(RAILS)
+    always = {
+        "point_rows": [
+            *("run", "chip", "label", "backend", "model", "bits_per_weight", *Point.__struct_fields__),
+            *(*_point_cells(point), "trials", "findings", "cautions"),
+        ],
+        "request_rows": [
+            *("point", "trial", "due_s", "completed", "error", "prompt_tokens", "cached_tokens", "output_tokens"),
+            *("counted_by", "ttft_ms", "tpot_ms", "latency_ms", "score", "prompt_sha256"),
+        ],
+        "telemetry_rows": ["point", "trial", "t_s", "source", *(f"{rail}_w" for rail in RAILS), *_GAUGES, *_READINGS],
+    }
+    return list(dict.fromkeys([*always[table], *(key for row in rows for key in row)]))
 
 
 def point_rows(analysis: Analysis) -> Iterator[Row]:
@@ -40,9 +77,7 @@ def point_rows(analysis: Analysis) -> Iterator[Row]:
             "backend": point.backend,
         }
         row |= {"model": point.model, "bits_per_weight": weights and weights.bits_per_weight} | fields["params"]
-        for name in ("prompt_tokens", "output_tokens"):
-            fields[f"total_{name}"] = fields.pop(name)
-        row |= dict(_flat({key: value for key, value in fields.items() if key not in _NESTED and value is not None}))
+        row |= {key: value for key, value in _point_cells(fields).items() if value is not None}
         yield row | {
             "trials": len(point.trials),
             "findings": " ".join(f.code for f in point.findings),
@@ -81,18 +116,11 @@ def telemetry_rows(analysis: Analysis) -> Iterator[Row]:
                     watts = {
                         f"{rail}_w": joules * 1e9 / max(sample.elapsed_ns, 1) for rail, joules in sample.joules.items()
                     }
-                    gauges = {
-                        key: getattr(sample, key)
-                        for key in ("gpu_mhz", "gpu_active", "thermal", "temperature_c", "fan_rpm")
-                    }
+                    gauges = {key: getattr(sample, key) for key in _GAUGES}
                     yield place | {"t_s": end_s, "source": name} | watts | gauges
             for reading in measured.trial.all(Reading):
-                keys = ("thermal", "rss_bytes", "footprint_bytes", "system_used_bytes", "swap_used_bytes")
-                yield (
-                    place
-                    | {"t_s": measured.at(reading.t_ns), "source": "system"}
-                    | {key: getattr(reading, key) for key in keys}
-                )
+                sizes = {key: getattr(reading, key) for key in _READINGS}
+                yield place | {"t_s": measured.at(reading.t_ns), "source": "system"} | sizes
 
 
 def as_csv(analyses: list[Analysis]) -> str:
@@ -102,8 +130,8 @@ def as_csv(analyses: list[Analysis]) -> str:
 
     rows, text = [row for analysis in analyses for row in point_rows(analysis)], io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(map(cell, columns := list(dict.fromkeys(key for row in rows for key in row))))
-    writer.writerows([cell(row.get(column)) for column in columns] for row in rows)
+    writer.writerow(map(cell, names := columns("point_rows", rows)))
+    writer.writerows([cell(row.get(column)) for column in names] for row in rows)
     return text.getvalue()
 
 
@@ -120,24 +148,27 @@ def code_block(text: str) -> str:
     return f"{fence}\n{printable(text)}\n{fence}"
 
 
-def _markdown_table(table: views.Table) -> Iterator[str]:
+def _markdown_table(table: Table) -> Iterator[str]:
     def row(cells: list[str]) -> str:
         return "| " + " | ".join(escaped(cell).replace("  ", "&emsp;") for cell in cells) + " |"
 
-    yield from [f"**{escaped(table.title)}**"] * bool(table.title)
+    if table.title:
+        yield f"**{escaped(table.title)}**"
     yield "\n".join([row(table.header), "|:--|" + "--:|" * (len(table.header) - 1), *map(row, table.rows)])
-    yield from [f"{escaped(table.caption)}."] * bool(table.caption)
+    if table.caption:
+        yield f"{escaped(table.caption)}."
 
 
 def markdown_of(summary: Summary) -> Iterator[str]:
     cautions = views.cautions(summary)
     yield f"### macbench {escaped(summary.name)}: {escaped(views.machine_line(summary))}"
-    yield from [f"**{', '.join(cautions)}**"] * bool(cautions)
+    if cautions:
+        yield f"**{', '.join(cautions)}**"
     yield " ".join(map(escaped, [*summary.answer, *views.skipped_lines(summary)]))
     for table in views.tables(summary):
         yield from _markdown_table(table)
     yield "\n".join(
-        f"- **{f.level}**{escaped(f' ({where})' * bool(where))}: {escaped(f.message)}"
+        f"- **{f.level}**{f' ({escaped(where)})' if where else ''}: {escaped(f.message)}"
         for f, where in views.findings(summary)
     )
     yield "<details><summary>How it was measured</summary>"

@@ -14,7 +14,7 @@ from macbench.core.findings import Finding
 
 if TYPE_CHECKING:
     from macbench.core.summary import Summary
-    from macbench.report.views import Table
+    from macbench.report.table import Table
 
 _STYLES = {"invalid": "bold red", "warning": "yellow", "note": "dim"}
 _BAR_WIDTH = 40
@@ -70,7 +70,7 @@ def show_summary(console: Console, summary: "Summary") -> None:
     )
     for table in views.tables(summary):
         show_table(console, table)
-    if summary.kind == "sweep":
+    if "curve" in summary.questions:
         _show_curves(console, summary)
     console.print()
     for text in views.skipped_lines(summary):
@@ -80,17 +80,20 @@ def show_summary(console: Console, summary: "Summary") -> None:
 
 
 def _show_curves(console: Console, summary: "Summary") -> None:
+    from macbench.report import names
+
     for curve in summary.curves:
         points = [summary.points[index] for index in curve.points]
         rated = [(point, point.output_tps.value) for point in points if point.output_tps]
         if len(rated) < 2:
             continue
         console.print()
-        console.print(line(f"Total tokens/s against load{f', {curve.label}' * (len(summary.targets) > 1)}", "bold"))
+        whose = f"{curve.label}, " if len(summary.targets) > 1 else ""
+        console.print(line(f"Total tokens/s against load, {whose}{names.sizes(points[0].params)}", "bold"))
         for point, total in rated:
             bar = "█" * max(round(_BAR_WIDTH * total / max(value for _, value in rated)), 1)
             each = f", {figure(point.decode_tps.value)} each" if point.decode_tps else ""
-            text = line(f"{point.params.load:>5g} ") + line(
-                bar, "dim" if point.slo_met is False else "cyan" if point.valid else "red"
-            )
-            console.print(text + line(f" {figure(total)}{each}{'  ← knee' * (point.params.load == curve.knee)}"))
+            colour = "cyan" if point.valid else "red"
+            text = line(f"{point.params.load:>5g} ") + line(bar, "dim" if point.slo_met is False else colour)
+            knee = "  ← knee" if point.params.load == curve.knee else ""
+            console.print(text + line(f" {figure(total)}{each}{knee}"))

@@ -2,55 +2,40 @@
 
 import json
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
 
 from macbench.analysis.figures.points import SAMPLES_NEEDED
+from macbench.analysis.questions.estimate import PLANNED_USE, Estimate
 from macbench.base import units
 from macbench.base.units import figure, millis, size
 from macbench.core.findings import Finding
-from macbench.core.summary import Comparison, Interval, PointSummary, Ratio, Summary, TargetSummary
+from macbench.core.metrics import ENERGY, MEMORY, TTFT
+from macbench.core.summary import Interval, PointSummary, Summary, TargetSummary
 from macbench.models.names import short
-
-
-@dataclass
-class Table:
-    title: str
-    header: list[str]  # a line break sets the unit below the name
-    rows: list[list[str]] = field(default_factory=list)
-    caption: str = ""
-
-    def trimmed(self) -> "Table":
-        """Without columns in which nothing was measured."""
-        keep = [i for i in range(len(self.header)) if not i or any(row[i] not in ("-", "") for row in self.rows)]
-        return Table(
-            self.title, [self.header[i] for i in keep], [[row[i] for i in keep] for row in self.rows], self.caption
-        )
+from macbench.report import sides
+from macbench.report.table import Table
 
 
 def with_spread(interval: Interval | None, estimated: bool = False) -> str:
     if not interval:
         return "-"
-    text = "~" * estimated + figure(interval.value)
+    text = f"~{figure(interval.value)}" if estimated else figure(interval.value)
     if interval.low is None or interval.high is None:
         return text
     spread = (interval.high - interval.low) / 2 / interval.value
-    return f"{text} ±{spread:.0%}" if spread < 0.995 else f"{text} ±>99%"
+    return f"{text} ±{spread:.0%}" if spread < 0.995 else f"{text} (noisy)"
 
 
 def percent(share: float | None) -> str:
     return "-" if share is None else f"{share:.0%}"
 
 
-def memory_bytes(point: PointSummary) -> int | None:
-    return max(point.memory.peak_rss_bytes or 0, point.memory.peak_footprint_bytes or 0) or None
-
-
 def _name(point: PointSummary, text: str | None = None) -> str:
-    return (text or point.params.describe()) + " ✗" * (not point.valid)
+    text = text or point.params.describe()
+    return text if point.valid else f"{text} ✗"
 
 
 def row_name(summary: Summary, point: PointSummary) -> str:
-    return f"{point.label}, " * (len(summary.targets) > 1) + point.params.describe()
+    return f"{point.label}, {point.params.describe()}" if len(summary.targets) > 1 else point.params.describe()
 
 
 def cautions(summary: Summary) -> list[str]:
@@ -63,8 +48,10 @@ def cautions(summary: Summary) -> list[str]:
     }
     marks |= {"non_standard": "non-standard", "another_run": "shared machine"}
     codes = {finding.code for finding in summary.findings}
-    estimated = any(point.token_counts == "estimated" for point in summary.points)
-    return [text for code, text in marks.items() if code in codes] + ["estimated token counts"] * estimated
+    found = [text for code, text in marks.items() if code in codes]
+    if any(point.token_counts == "estimated" for point in summary.points):
+        found.append("estimated token counts")
+    return found
 
 
 def machine_line(summary: Summary) -> str:
@@ -91,28 +78,24 @@ def findings(summary: Summary) -> list[tuple[Finding, str]]:
     places: dict[tuple[str, str, str], list[tuple[Finding, PointSummary]]] = {}
     for point in summary.points:
         for finding in point.findings:
-            places.setdefault(
-                (finding.code, finding.level, finding.message * (finding.code == "trial_failed")), []
-            ).append((finding, point))
-    for entries in places.values():
-        finding, first = entries[0]
-        where = row_name(summary, first)
-        found.append(
-            (finding, "" if len(summary.points) == 1 else where + f" and {len(entries) - 1} more" * (len(entries) > 1))
-        )
+            detail = finding.message if finding.code == "trial_failed" else ""
+            places.setdefault((finding.code, finding.level, detail), []).append((finding, point))
+    for (finding, first), *others in places.values():
+        where = row_name(summary, first) if len(summary.points) > 1 else ""
+        found.append((finding, f"{where} and {len(others)} more" if others else where))
     return sorted(found, key=lambda entry: entry[0].rank)
 
 
 def tables(summary: Summary) -> list[Table]:
     found: list[Table] = []
     if summary.comparisons:
-        found += _comparisons(summary)
+        found += sides.compared(summary)
     elif summary.soak:
         found.append(_soak(summary))
     else:
         for target in summary.targets:
             found += _target(summary, target, [point for point in summary.points if point.label == target.label])
-    if len(summary.targets) > 1 and summary.kind != "compare":
+    if len(summary.targets) > 1 and "comparison" not in summary.questions:
         rows = [[c.label, c.kind, figure(c.bits_per_weight), f"{c.measured} of {c.planned}"] for c in summary.coverage]
         found.append(Table("Coverage", ["", "Kind", "Bits/weight", "Valid points"], rows))
     return [table.trimmed() for table in found if table.rows]
@@ -141,19 +124,16 @@ def _target(summary: Summary, target: TargetSummary, points: list[PointSummary])
     def rate(name: str) -> Callable[[PointSummary], str]:
         return lambda point: with_spread(getattr(point, name), point.token_counts == "estimated")
 
-    ttft = {"TTFT\np50": lambda p: millis(p.ttft_ms.p50 if p.ttft_ms else None)}
-    joules = {"Energy\nJ/tok": lambda p: figure(p.energy.j_per_token if p.energy else None)}
-    cold = [
-        f"loaded in {figure(target.load_s)} s" * bool(target.load_s),
-        f"first token cold in {millis(target.first_request_ms)}" * bool(target.first_request_ms),
+    ttft = {"TTFT\np50": lambda p: millis(TTFT.value(p))}
+    joules = {"Energy\nJ/tok": lambda p: figure(ENERGY.value(p))}
+    facts = [
+        target.load_s and f"loaded in {figure(target.load_s)} s",
+        target.first_request_ms and f"first token cold in {millis(target.first_request_ms)}",
     ]
-    cold += [
-        f"decode at {share:.0%} of the memory bandwidth limit"
-        for point in points[:1]
-        if (share := point.bandwidth_share)
-    ]
-    caption = "; ".join(filter(None, cold)).capitalize()
-    if summary.kind == "sweep":
+    if share := next(filter(None, (point.bandwidth_share for point in points)), None):
+        facts.append(f"decode at {share:.0%} of the memory bandwidth limit")
+    caption = "; ".join(fact for fact in facts if fact).capitalize()
+    if "curve" in summary.questions:
         several = len({point.params.shape for point in points}) > 1
         load = {"Load": lambda p: _name(p, None if several else f"{p.params.load:g}{'/s' if p.params.rate else ''}")}
         columns = {"Total\ntok/s": rate("output_tps"), "Per user\ntok/s": rate("decode_tps")} | ttft
@@ -171,12 +151,12 @@ def _target(summary: Summary, target: TargetSummary, points: list[PointSummary])
         columns = {
             "Prefill\ntok/s": rate("prefill_tps"),
             "Decode\ntok/s": rate("decode_tps"),
-            "Total\ntok/s": rate("output_tps"),
+            "Output\ntok/s": rate("output_tps"),
         }
         yield _table(
             target_line(target),
             points,
-            {"": _name} | ttft | columns | joules | {"Memory": lambda p: size(memory_bytes(p))},
+            {"": _name} | ttft | columns | joules | {"Memory": lambda p: size(MEMORY.value(p))},
             caption,
         )
     yield from _details(target, points)
@@ -277,77 +257,28 @@ def _soak(summary: Summary) -> Table:
     )
 
 
-METRIC_NAMES: dict[str, tuple[str, Callable[[float | None], str]]] = {
-    "decode_tps": ("decode tok/s", figure),
-    "prefill_tps": ("prefill tok/s", figure),
-    "output_tps": ("total tok/s", figure),
-    "ttft_ms": ("TTFT", millis),
-    "j_per_token": ("J/token", figure),
-    "memory_bytes": ("memory", size),
-}
-
-
-RATIO_CAPTION = "Each figure is the geometric mean of the trials' means"
-
-
-def ratio_text(ratio: Ratio) -> str:
-    if ratio.ratio is None:
-        return "-"
-    digits = 0 if ratio.ratio >= 100 else 1 if ratio.ratio >= 10 else 2 if ratio.ratio >= 0.1 else 3
-    bounds = ""
-    if ratio.low and ratio.high:
-        bounds = (
-            " (very wide)" if ratio.high > 100 * ratio.low else f" ({ratio.low:.{digits}f}-{ratio.high:.{digits}f})"
-        )
-    return f"{ratio.ratio:.{digits}f}{bounds}"
-
-
-def ratio_rows(comparison: Comparison, a: str, b: str, heading: str = "") -> Iterator[list[str]]:
-    yield [heading or comparison.params.describe(), "", "", "", "not ranked" * bool(comparison.refused)]
-    for name, (title, show) in METRIC_NAMES.items():
-        if (ratio := comparison.metrics.get(name)) and not (
-            name == "output_tps" and "prefill_tps" in comparison.metrics
-        ):
-            verdict = "" if comparison.refused else {"a": a, "b": b}.get(ratio.verdict, ratio.verdict)
-            yield [f"  {title}", show(ratio.a), show(ratio.b), ratio_text(ratio), verdict]
-
-
-def _comparisons(summary: Summary) -> Iterator[Table]:
-    builds = Table(
-        short(summary.targets[0].model), ["", "Bits per\nweight", "In\nmemory", "KL", "Top-1\nagreement", "Perplexity"]
+def estimated(estimate: Estimate) -> Table:
+    at_least = estimate.capacity_bound == "at_least"
+    header = ["Estimated", "Rate", "Mean\nTTFT", "Mean\nlatency", "Queue\nwait", "Headroom", "Machines\nneeded"]
+    table = Table(
+        f"Estimate{', extrapolated' if estimate.extrapolated else ''}, not a measurement: "
+        f"{estimate.label}, {estimate.prompt_tokens:.0f}→{estimate.output_tokens:.0f} tokens",
+        header,
+        caption=f"One machine serves {'at least' if at_least else 'an estimated'} {figure(estimate.capacity_rps)} "
+        f"requests a second{', and what lies beyond is unknown' if at_least else ''}; "
+        f"machines are counted at {PLANNED_USE:.0%} of that",
     )
-    for target in summary.targets:
-        own = target.fidelity
-        loaded = size(
-            (target.engine.weight_bytes if target.engine else None)
-            or (target.weights.size_bytes if target.weights else None)
-        )
-        kl = "-" if not own or own.kl is None else f"{own.kl:.4f}"
-        builds.rows.append(
-            [
-                target.label,
-                figure(target.weights.bits_per_weight if target.weights else None),
-                loaded,
-                kl,
-                percent(own.top1 if own else None),
-                figure(own.perplexity if own else None),
-            ]
-        )
-        if own and own.against:
-            builds.caption = "KL (0 is identical) and top-1 (same next token) are against " + (
-                f"the source (perplexity {figure(own.source_perplexity)})" if own.source_perplexity else own.against
-            )
-    if any(target.weights for target in summary.targets):
-        yield builds
-    for label in dict.fromkeys(comparison.b for comparison in summary.comparisons):
-        first = summary.targets[0].label
-        rows = [
-            row
-            for comparison in summary.comparisons
-            if comparison.b == label
-            for row in ratio_rows(comparison, first, label)
-        ]
-        yield Table("", ["", f"A\n{first}", f"B\n{label}", "B/A\n(95% interval)", "Better"], rows, RATIO_CAPTION)
+    for name, load in (("Usual", estimate.expected), ("Peak", estimate.peak)):
+        if not load:
+            continue
+        room = [f"{figure(load.headroom)}×", str(load.machines_needed)]
+        if load.machines_needed is None:
+            room = ["unknown", "unknown"]
+        elif at_least:
+            room = [f"at least {room[0]}", room[1] if load.machines_needed == 1 else f"at most {room[1]}"]
+        times = map(millis, (load.ttft_ms, load.latency_ms, load.queue_wait_ms))
+        table.rows.append([name, f"{load.rate:g}/s", *times, *room])
+    return table
 
 
 def _listed(*records: Mapping[str, object]) -> str:
@@ -360,7 +291,8 @@ def _listed(*records: Mapping[str, object]) -> str:
 
 
 def provenance(summary: Summary) -> Iterator[tuple[str, str]]:
-    yield "Machine", machine_line(summary) + f" ({summary.machine.os_build})" * bool(summary.machine.os_build)
+    build = summary.machine.os_build
+    yield "Machine", f"{machine_line(summary)} ({build})" if build else machine_line(summary)
     yield "Conditions", _listed(summary.conditions) or "not known"
     for target in summary.targets:
         if weights := target.weights:

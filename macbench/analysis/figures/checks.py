@@ -36,7 +36,9 @@ def findings(point: Point, trials: list[Measured]) -> Iterator[Finding]:
     if not prepared.sizing.token_ids:
         yield from _prompts(point, completed, prepared, advice)
         yield from _counts(completed)
-        yield from _delivery(point, trials, completed, advice)
+        yield from _delivery(completed)
+    if not point.task:
+        yield from _overlap(point, trials, completed, prepared)
 
 
 def _share(part: list[Exchange], whole: list[Exchange]) -> str:
@@ -174,18 +176,21 @@ def _counts(completed: list[Exchange]) -> Iterator[Finding]:
         yield codes.NOT_STREAMED.of(message, level=_gravity(whole, completed, 0.5))
 
 
-def _delivery(point: Point, trials: list[Measured], completed: list[Exchange], advice: str) -> Iterator[Finding]:
+def _overlap(point: Point, trials: list[Measured], completed: list[Exchange], prepared: Prepared) -> Iterator[Finding]:
     streams, overlap = point.concurrency or 0, peak_overlap(trials)
-    if (
-        streams > 1
-        and 0 < overlap < streams
-        and not point.task
-        and median(len(exchange.t_ns) for exchange in completed) >= 4
-    ):
+    # An engine says how many it can run. Of a server there is only the timing, and short answers may miss each other.
+    if slots := prepared.sizing.token_ids and prepared.info.settings.get("slots"):
+        waited = slots < streams
+    else:
+        waited = median(len(exchange.t_ns) for exchange in completed) >= 4
+    if waited and 0 < overlap < streams:
         message = f"At most {overlap} of {streams} answers were being written at once; the rest waited."
         # Waiting for a slot is part of serving; but a batch that was served one by one was no batch.
-        level: Level = "note" if overlap > 1 else "invalid" if point.scenario == "batch" else "warning"
-        yield (codes.QUEUED if overlap > 1 else codes.NO_OVERLAP).of(message, advice or None, level=level)
+        level: Level | None = "invalid" if overlap == 1 and point.scenario == "batch" else None
+        yield (codes.QUEUED if overlap > 1 else codes.NO_OVERLAP).of(message, prepared.info.notes or None, level=level)
+
+
+def _delivery(completed: list[Exchange]) -> Iterator[Finding]:
     # TCP tries a refused handshake again after a second.
     if delayed := [exchange for exchange in completed if exchange.done and (exchange.done.connect_ns or 0) > 9e8]:
         message = f"{_share(delayed, completed)} waited a second or more to connect, which is inside their TTFT."

@@ -107,7 +107,7 @@ def summarize(plan: Plan, machine: Machine, trials: list[Measured], baselines: d
         cache=_cache(completed),
         turns=_turns(completed),
         quality=_quality(point, trials, spent),
-        steady_state=steady.find(trials[0].completed) if plan.kind == "sweep" else None,
+        steady_state=steady.find(trials[0].completed) if "curve" in plan.questions else None,
         settings=prepared.info.settings if prepared else {},
         prompts_sha256=hashlib.sha256("".join(e.sent.sha256 for m in trials for e in m.requests).encode()).hexdigest(),
         trials=rates,
@@ -159,7 +159,9 @@ def _within(exchange: Exchange, slo: dict[str, float]) -> bool:
 
 
 def _sample_findings(plan: Plan, summary: PointSummary) -> Iterable[Finding]:
-    statistics = [name.split("_")[1] for name in plan.slo] + ["p95"] * (plan.kind == "sweep")
+    statistics = [name.split("_")[1] for name in plan.slo]
+    if "curve" in plan.questions:
+        statistics.append("p95")
     hardest = max(statistics, key=SAMPLES_NEEDED.__getitem__, default="mean")
     if 0 < summary.requests.completed < SAMPLES_NEEDED[hardest]:
         message = f"Too few requests for a true {hardest}, which takes {SAMPLES_NEEDED[hardest]}."

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from statistics import median
 
 from macbench.analysis.figures import windows
 from macbench.analysis.figures.exchanges import Exchange, exchanges
@@ -142,6 +143,7 @@ class Measured:
             "output_tps": _per(self.output_tokens, self.seconds) if self.countable else None,
             "request_rate": _per(len(completed), self.seconds) if self.countable else None,
             "ttft_ms": _per(sum(ttfts), len(ttfts)),
+            "ttft_p50_ms": median(ttfts) if ttfts else None,
             "memory_bytes": max(memory, default=0) or None,
         }
 

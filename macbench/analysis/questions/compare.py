@@ -1,85 +1,109 @@
-"""Ratios between sides, and verdicts that may be `tie` or `inconclusive`."""
+"""Which side is better at what, and whether the sides may be ranked at all."""
 
 import math
 from collections.abc import Iterator
 from statistics import fmean
+from typing import TYPE_CHECKING
 
 import numpy as np
 
+from macbench.analysis import ratios
 from macbench.base import stats
-from macbench.base.stats import LogMean
 from macbench.core import codes
+from macbench.core.conclusions import Conclusion, Crossover, Scope, State, Winner
 from macbench.core.findings import Finding
+from macbench.core.metrics import DECODE, ENERGY, OUTPUT, PREFILL, TTFT, Metric
 from macbench.core.plan import Plan
 from macbench.core.records import FidelityRecord
-from macbench.core.summary import Comparison, Fidelity, PointSummary, Ratio, TargetSummary
+from macbench.core.summary import Comparison, Fidelity, PointSummary, Ratio, Summary, TargetSummary, Verdict
 
-# Whether more is better.
-METRICS = {
-    "prefill_tps": True,
-    "decode_tps": True,
-    "output_tps": True,
-    "ttft_ms": False,
-    "j_per_token": False,
-    "memory_bytes": False,
-}
-_MOST_TRIALS = 200
+if TYPE_CHECKING:
+    from macbench.analysis.run import Analysis
+
 _DRIFT = 0.05
+_STATES: dict[Verdict, State] = {"a": "found", "b": "found", "tie": "absent", "inconclusive": "undetermined"}
 
 
-def judge(estimate: LogMean, more_is_better: bool, margin: float, trials: int) -> Ratio:
-    """A winner needs its whole interval beyond the margin, and a tie its whole interval inside it."""
-    bounds, edge = estimate.bounds(), 1 + margin
-    if not bounds:
-        return Ratio(math.exp(estimate.log), None, None, "inconclusive")
-    ratio = Ratio(math.exp(estimate.log), *bounds, "inconclusive")
-    if bounds[0] > edge or bounds[1] < 1 / edge:
-        ratio.verdict = "b" if (estimate.log > 0) == more_is_better else "a"
-    elif bounds[0] >= 1 / edge and bounds[1] <= edge:
-        ratio.verdict = "tie"
-    else:
-        room, spread = abs(abs(estimate.log) - math.log(edge)), estimate.error * math.sqrt(trials)
-        enough = (
-            n
-            for n in range(max(trials + 1, 4), _MOST_TRIALS)
-            if n % 2 == 0 and stats.t_95(n - 2) * spread / math.sqrt(n) < room
+def ask(run: "Analysis") -> Iterator[Conclusion]:
+    summary, first = run.summary, run.summary.targets[0].label
+    pairs = list(_pairs(summary, run.stored.quality))
+    summary.comparisons, findings = ratios.ratios(pairs, ratios.interleaved, run.stored.record.plan.margin)
+    summary.findings += [*findings, *(finding for pair in pairs for finding in drift(pair.a, pair.b))]
+    for other in summary.targets[1:]:
+        own = [comparison for comparison in summary.comparisons if comparison.b == other.label]
+        ranked = [comparison for comparison in own if not comparison.refused]
+        winners = [winner for metric in (DECODE, PREFILL, OUTPUT, ENERGY) for winner in _winners(metric, ranked)]
+        yield from winners
+        if not winners:
+            scope = Scope(first, [comparison.params for comparison in own], other.label)
+            yield Winner(state="undetermined", scope=scope, refused=next((c.refused for c in own if c.refused), None))
+        yield from crossovers(ranked)
+
+
+def _pairs(summary: Summary, quality: FidelityRecord | None) -> Iterator[ratios.Sides]:
+    """The first side's points with each other side's. What qualifies a verdict goes into the summary's findings."""
+    first = summary.targets[0]
+    for index, other in enumerate(summary.targets[1:], 1):
+        divergence = quality.from_first.get(index) if quality else None
+        kl = fmean(divergence.kl) if divergence else None
+        refused, findings = equivalence(first, other, kl, bool(quality and index in quality.other_vocabulary))
+        summary.findings += findings
+        if refused:
+            summary.findings.append(codes.NOT_SAME_MODEL.of(refused))
+        theirs = {point.params: point for point in summary.points if point.label == other.label}
+        for point in summary.points:
+            if point.label == first.label and point.params in theirs:
+                yield ratios.Sides(point, theirs[point.params], refused, kl)
+
+
+def _scope(comparisons: list[Comparison]) -> Scope:
+    return Scope(comparisons[0].a, [comparison.params for comparison in comparisons], comparisons[0].b)
+
+
+def _winners(metric: Metric, ranked: list[Comparison]) -> Iterator[Winner]:
+    """One for each verdict, since the winner can change with the workload. One user's figures come before a crowd's."""
+    measuring = [c for c in ranked if metric.name in c.metrics and metric.suits(c.params)]
+    singles = [comparison for comparison in measuring if comparison.params.concurrency == 1]
+    by_verdict: dict[Verdict, list[Comparison]] = {}
+    for comparison in singles if singles and metric is not OUTPUT else measuring:
+        by_verdict.setdefault(comparison.metrics[metric.name].verdict, []).append(comparison)
+    for verdict, own in by_verdict.items():
+        cells = [comparison.metrics[metric.name] for comparison in own]
+        needed = [cell.trials_needed or 0 for cell in cells]
+        yield Winner(
+            state=_STATES[verdict],
+            scope=_scope(own),
+            metric=metric.name,
+            winner={"a": own[0].a, "b": own[0].b}.get(verdict),
+            values=[(cell.a, cell.b) for cell in cells if cell.a and cell.b],
+            trials_needed=max(needed) if all(needed) else None,
         )
-        ratio.trials_needed = next(enough, None)
-    return ratio
 
 
-def unlike_energy(a: PointSummary, b: PointSummary) -> bool:
-    def kind(point: PointSummary) -> tuple[list[str], bool] | None:
-        return (point.energy.rails, point.energy.source.startswith("custom")) if point.energy else None
+def _higher(ratio: Ratio) -> str | None:
+    """The side with the higher figure, by however little: over a long answer even a tie adds up."""
+    if ratio.verdict == "inconclusive" or not ratio.low or not ratio.high or ratio.low <= 1 <= ratio.high:
+        return None
+    return "b" if ratio.low > 1 else "a"
 
-    return kind(a) != kind(b)
 
-
-def paired(a: PointSummary, b: PointSummary, margin: float, kl: float | None, refused: str | None) -> Comparison:
-    """Round n of one side is set against round n of the other; the sides swap places every round."""
-    if not refused and not (a.valid and b.valid):
-        refused = f"The trials of {(b if a.valid else a).label} are invalid."
-    metrics = {}
-    for name, more_is_better in METRICS.items():
-        pairs = [
-            (x, y, n % 2 == 1)
-            for n, (one, other) in enumerate(zip(a.trials, b.trials, strict=False))
-            if (x := one[name]) and (y := other[name])
-        ]
-        if pairs and not (name == "j_per_token" and unlike_energy(a, b)):
-            firsts, seconds, swapped = zip(*pairs, strict=True)
-            ratio = judge(stats.paired_ratio(firsts, seconds, swapped), more_is_better, margin, len(pairs))
-            metrics[name] = Ratio(None, None, None, "inconclusive") if refused else ratio
-            metrics[name].a, metrics[name].b = stats.geometric_mean(firsts), stats.geometric_mean(seconds)
-    return Comparison(
-        a=a.label,
-        b=b.label,
-        params=a.params,
-        kl=kl,
-        pairs=min(len(a.trials), len(b.trials)),
-        metrics=metrics,
-        refused=refused,
-    )
+def crossovers(ranked: list[Comparison]) -> Iterator[Crossover]:
+    """The whole wait is TTFT + (tokens - 1) / decode speed, so a late start can be made up by a long answer."""
+    outright: dict[str, list[Comparison]] = {}
+    for comparison in (c for c in ranked if c.params.concurrency == 1 and c.params.prompt_tokens):
+        start, speed = comparison.metrics.get(TTFT.name), comparison.metrics.get(DECODE.name)
+        if not (start and speed and start.a and start.b and speed.a and speed.b):
+            continue
+        late, fast = _higher(start), _higher(speed)
+        first = comparison.a if late == "b" else comparison.b
+        if not late or not fast or start.verdict == speed.verdict == "tie":
+            yield Crossover(state="undetermined", scope=_scope([comparison]))
+        elif late == fast:
+            tokens = 1 + abs(start.a - start.b) / abs(1e3 / speed.a - 1e3 / speed.b)
+            yield Crossover(state="found", scope=_scope([comparison]), first=first, tokens=tokens)
+        else:
+            outright.setdefault(first, []).append(comparison)
+    yield from (Crossover(state="absent", scope=_scope(own), first=first) for first, own in outright.items())
 
 
 def drift(a: PointSummary, b: PointSummary) -> Iterator[Finding]:
@@ -164,9 +188,10 @@ def _qualifications(a: TargetSummary, b: TargetSummary, kl: float | None) -> Ite
     low, high = lighter.weights.bits_per_weight, heavier.weights.bits_per_weight
     if high > 1.05 * low:
         message = f"{lighter.label} has {low:.2f} bits per weight and {heavier.label} {high:.2f}"
-        yield codes.PRECISION_DIFFERS.of(f"{message}, so speed is not down to the engine alone.")
+        caveat = "" if a.backend == b.backend else ", so speed is not down to the engine alone"
+        yield codes.PRECISION_DIFFERS.of(f"{message}{caveat}.")
     if kl is not None and a.fidelity and b.fidelity:
-        message = f"The two predict differently (KL {kl:.3f})"
+        message = f"{a.label} and {b.label} predict differently (KL {kl:.3f})"
         if a.fidelity.against == b.fidelity.against == "source":
             message += f"; {(a if (a.fidelity.kl or 0) < (b.fidelity.kl or 0) else b).label} is closer to the source"
         yield codes.QUALITY_DIFFERS.of(f"{message}.")

@@ -6,14 +6,17 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from macbench.analysis.questions import compare
-from macbench.base import stats
+from macbench.analysis import ratios
 from macbench.base.errors import InputError
 from macbench.core import codes
 from macbench.core.findings import Finding
+from macbench.core.metrics import METRICS
 from macbench.core.plan import Point
 from macbench.core.summary import Comparison, PointSummary, Summary
 from macbench.models.names import short
+
+# The standard deviation that a figure is assumed to have from one run to the next, with nothing changed.
+RUN_NOISE = 0.02
 
 
 class Difference(Struct):
@@ -31,6 +34,8 @@ class Diff(Struct, kw_only=True):
     differences: list[Difference]
     findings: list[Finding]
     regressions: list[str]
+    run_noise: float
+    settings_seen: bool  # false of a server, which may have changed in ways that it does not report
 
 
 # Backend, model, quantization, workload, and how many alike came before it in the run.
@@ -46,7 +51,7 @@ def _keyed(summary: Summary) -> dict[_Key, PointSummary]:
     return keyed
 
 
-def diff(old: Summary, new: Summary, margin: float, threshold: float | None) -> Diff:
+def diff(old: Summary, new: Summary, margin: float, threshold: float | None, run_noise: float) -> Diff:
     before, after = _keyed(old), _keyed(new)
     shared = [key for key in before if key in after]
     if not shared:
@@ -54,46 +59,57 @@ def diff(old: Summary, new: Summary, margin: float, threshold: float | None) -> 
             "The runs have no point in common: backend, model, "
             "sizes and load must all match. Use `macbench report` for unlike runs."
         )
-    result = Diff(old=old.run_dir, new=new.run_dir, comparisons=[], differences=[], findings=[], regressions=[])
+    pairs = [_sides(before[key], after[key]) for key in shared]
+    comparisons, findings = ratios.ratios(pairs, ratios.apart(run_noise, RUN_NOISE), margin)
     if unmatched := len(before) + len(after) - 2 * len(shared):
-        result.findings.append(
-            codes.UNLIKE_POINTS.of(f"{unmatched} of the points have no like in the other run, and are left out.")
-        )
-    for a, b in ((before[key], after[key]) for key in shared):
-        comparison = Comparison(
-            a=a.label, b=b.label, params=a.params, kl=None, pairs=min(len(a.trials), len(b.trials)), metrics={}
-        )
-        result.comparisons.append(comparison)
-        if not (a.valid and b.valid):
-            comparison.refused = f"The {'new' if a.valid else 'old'} point is invalid."
-            result.regressions += [f"{a.params.describe()} is no longer valid"] * (threshold is not None and a.valid)
-            continue
-        if a.energy and b.energy and compare.unlike_energy(a, b):
-            result.findings.append(
-                codes.UNLIKE_RAILS.of("Energy is not compared, because the runs measured it differently.")
-            )
-        for name, more_is_better in compare.METRICS.items():
-            xs, ys = ([value for trial in point.trials if (value := trial[name])] for point in (a, b))
-            if xs and ys and not (name == "j_per_token" and compare.unlike_energy(a, b)):
-                ratio = comparison.metrics[name] = compare.judge(
-                    stats.unpaired_ratio(xs, ys), more_is_better, margin, comparison.pairs
-                )
-                ratio.a, ratio.b = stats.geometric_mean(xs), stats.geometric_mean(ys)
-                worse = (1 - (ratio.ratio or 1)) * (1 if more_is_better else -1)
-                # With one trial there is no interval, and a gate that cannot fail would be worse than a jumpy one.
-                certain = ratio.low is None or ratio.high is None or not ratio.low <= 1 <= ratio.high
-                if threshold is not None and worse > threshold and certain:
-                    result.regressions.append(f"{name} at {a.params.describe()} is {worse:.1%} worse")
-        if comparison.pairs < 2:
-            result.findings.append(codes.ONE_TRIAL.of("One trial gives no interval, and so no verdict."))
-        result.differences += _differences("", _facts(old, a), _facts(new, b))
-    if threshold is not None and not result.regressions:
+        message = f"{unmatched} of the points have no like in the other run, and are left out."
+        findings.append(codes.UNLIKE_POINTS.of(message))
+    if any(comparison.pairs < 2 for comparison in comparisons):
+        message = "One trial gives no interval, so only --fail-on-regression judges it, by an assumed noise."
+        findings.append(codes.ONE_TRIAL.of(message, "" if old.soak else None))
+    changes = (change for a, b, *_ in pairs for change in _differences("", _facts(old, a), _facts(new, b)))
+    servers = (target.url or "endpoint" in point.settings for target in new.targets for point in new.points)
+    result = Diff(
+        old=old.run_dir,
+        new=new.run_dir,
+        comparisons=comparisons,
+        differences=list({change.name: change for change in changes}.values()),
+        findings=list(dict.fromkeys(findings)),
+        regressions=[],
+        run_noise=run_noise,
+        settings_seen=not any(servers),
+    )
+    if threshold is not None:
+        _gate(result, threshold)
+        result.regressions += [f"{a.params.describe()} is no longer valid" for a, b, *_ in pairs if a.valid > b.valid]
         lost = {entry.params.work for entry in new.skipped} & {point.params.work for point in old.points}
         result.regressions += [f"{point.describe()} was skipped" for point in lost]
-        result.regressions += ["the new run is partial or invalid"] * (old.valid and not new.valid)
-    result.differences = list({difference.name: difference for difference in result.differences}.values())
-    result.findings = list(dict.fromkeys(result.findings))
+        if old.valid and not new.valid and not result.regressions:
+            result.regressions.append("the new run is partial or invalid")
     return result
+
+
+def _sides(old: PointSummary, new: PointSummary) -> ratios.Sides:
+    refused = f"The {'new' if old.valid else 'old'} point is invalid."
+    return ratios.Sides(old, new, None if old.valid and new.valid else refused)
+
+
+def _gate(result: Diff, threshold: float) -> None:
+    """A regression is beyond the threshold and stands out from the noise. What is only the first is still told."""
+    several, doubtful = len({comparison.b for comparison in result.comparisons}) > 1, []
+    for comparison in result.comparisons:
+        where = f"{comparison.b}, {comparison.params.describe()}" if several else comparison.params.describe()
+        for name, ratio in comparison.metrics.items():
+            metric, change = METRICS[name], (ratio.ratio or 1) - 1
+            if (worse := -change if metric.higher_is_better else change) <= threshold:
+                continue
+            values = f"from {metric.spelt(ratio.a)} to {metric.spelt(ratio.b)}"
+            text = f"{metric.noun} at {where} is {worse:.1%} worse, {values}"
+            if ratios.stands_out(ratio):
+                ratio.verdict = "a"
+                result.regressions.append(text)
+            else:
+                doubtful.append(text)
 
 
 def _facts(summary: Summary, point: PointSummary) -> dict[str, Any]:

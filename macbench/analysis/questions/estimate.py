@@ -6,6 +6,7 @@ drive a birth-and-death queue with Poisson arrivals. With only open-loop points,
 
 import math
 from statistics import fmean
+from typing import Literal
 
 import numpy as np
 from msgspec import Struct
@@ -29,7 +30,7 @@ class LoadEstimate(Struct, kw_only=True):
     ttft_ms: float | None
     latency_ms: float | None
     queue_wait_ms: float | None
-    machines_needed: int
+    machines_needed: int | None  # unknown beyond a capacity that is only a lower bound
 
 
 class Estimate(Struct, kw_only=True):
@@ -38,6 +39,7 @@ class Estimate(Struct, kw_only=True):
     prompt_tokens: float
     output_tokens: float
     capacity_rps: float
+    capacity_bound: Literal["exact", "at_least"]  # with `at_least`, headroom is a least and machines a most
     extrapolated: bool
     expected: LoadEstimate
     peak: LoadEstimate | None
@@ -94,8 +96,12 @@ def estimate(
         findings.append(codes.EXTRAPOLATED.of(message, "Sweep your own sizes to be sure."))
     model = _Interpolated(points, scales, findings) if nearest.params.rate else _Queue(points, scales, findings)
     loads = [model.at(value) if value else None for value in (rate, peak)]
-    if over := next((load for load in loads if load and load.utilization >= 1), None):
-        message = f"At {over.rate:g} requests a second one machine's queue grows without end, so there is no latency."
+    over = [load for load in loads if load and load.utilization >= 1 and load.latency_ms is None]
+    if not model.saturated:
+        for load in over:
+            load.machines_needed = None
+    elif over:
+        message = f"At {over[0].rate:g} requests a second one machine's queue grows without end, so it has no latency."
         findings.append(codes.NEAR_CAPACITY.of(message, "Add machines."))
     elif any(load and load.utilization > PLANNED_USE for load in loads):
         findings.append(
@@ -107,6 +113,7 @@ def estimate(
         prompt_tokens=prompt_tokens or prompt,
         output_tokens=output_tokens or output,
         capacity_rps=model.capacity_rps,
+        capacity_bound="exact" if model.saturated else "at_least",
         extrapolated=codes.EXTRAPOLATED.among(findings),
         expected=loads[0],
         peak=loads[1],
@@ -146,12 +153,12 @@ class _Queue:
             self._rest = np.interp(self._busy, [*loads, slots], _times_s([*served, points[-1]], scales)[1])
         self._rates = self._busy / (self._first + self._rest)
         self.capacity_rps = float(self._rates[-1])
-        self._findings, self._saturated = findings, points[-1].params.load > slots
+        self._findings, self.saturated = findings, points[-1].params.load > slots
         self._starts_late = loads[0] > 1
 
     def at(self, rate: float) -> LoadEstimate:
         use = rate / self.capacity_rps
-        if not self._saturated and use > 0.5:
+        if not self.saturated and use > 0.5:
             message = f"The run never went past {len(self._busy)} at once, so the true capacity may be higher."
             self._findings.append(codes.EXTRAPOLATED.of(message, "Sweep further."))
         if self._starts_late:
@@ -182,7 +189,7 @@ class _Interpolated:
         self._rates = np.array([point.params.load for point in stable]) / slowdown
         saturated = [p.request_rate.value for p in points if p not in stable and p.request_rate]
         self.capacity_rps = max(float(self._rates[-1]), max(saturated, default=0) / slowdown)
-        self._findings = findings
+        self._findings, self.saturated = findings, bool(saturated)
         if not saturated:
             findings.append(
                 codes.CAPACITY_UNKNOWN.of("No measured rate overloaded the server, so its capacity is at least this.")

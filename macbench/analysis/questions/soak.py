@@ -2,8 +2,10 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from itertools import pairwise
 from statistics import median
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
@@ -11,11 +13,14 @@ from macbench.analysis.figures import energy
 from macbench.analysis.figures.exchanges import Exchange
 from macbench.analysis.figures.spans import Spans
 from macbench.analysis.figures.trials import Measured
-from macbench.base import units
 from macbench.base.stats import Floats
+from macbench.core.conclusions import Conclusion, Scope, Slowdown
 from macbench.core.records import Reading, heat_rank
 from macbench.core.store import Trial
 from macbench.core.summary import Soak
+
+if TYPE_CHECKING:
+    from macbench.analysis.run import Analysis
 
 BURST_S = 30.0
 _MOST_BINS = 600
@@ -23,6 +28,39 @@ _LEAST_DROP = 0.04
 # Every start and length of a slowdown is tried, so the best of them must clear far more than the usual 2.
 _LEAST_T = 6.0
 _RECOVERED = 0.97
+_STRETCHES = 12
+_STRAY = 0.1  # how far one stretch may be from the burst, in a speed that held
+
+
+def ask(run: "Analysis") -> Iterator[Conclusion]:
+    if not run.trials:
+        return
+    point, measured = run.summary.points[0], run.trials[0][0]
+    run.summary.soak = soak = summarize(measured)
+    result = Slowdown(state="undetermined", scope=Scope(point.label, [point.params]), valid=point.valid)
+    if point.valid and soak and soak.ratio and soak.burst_tps:
+        result.duration_s, result.ratio, result.onset_s = soak.duration_s, soak.ratio, soak.throttle_onset_s
+        result.burst_tps, result.sustained_tps = soak.burst_tps, soak.sustained_tps
+        stretches = list(pairwise(np.linspace(_spans(measured)[0][0], soak.duration_s, _STRETCHES + 1).tolist()))
+        known = [speed for stretch in stretches if (speed := _speed(measured, stretch))]
+        result.range_tps = (min(known), max(known)) if known else None
+        result.range_ttft_ms = _ttft_range(measured, stretches)
+        even = len(known) == _STRETCHES and all(abs(speed / soak.burst_tps - 1) < _STRAY for speed in known)
+        if soak.cause:
+            result.state = "found"
+        elif even and abs(soak.ratio - 1) < _LEAST_DROP and not result.range_ttft_ms:
+            result.state = "absent"
+    yield result
+
+
+def _ttft_range(measured: Measured, stretches: list[tuple[float, float]]) -> tuple[float, float] | None:
+    """The least and the most of the stretches' TTFTs, if they differ. Streams that start together wait longer."""
+    later = measured.completed[measured.trial.record.point.concurrency or 0 :]
+    waits = [
+        [e.ttft_ms for e in later if e.ttft_ms and start <= measured.at(e.first_ns) < end] for start, end in stretches
+    ]
+    usual = [median(own) for own in waits if own]
+    return (min(usual), max(usual)) if usual and max(usual) > (1 + 2 * _STRAY) * min(usual) + 20 else None
 
 
 def duration_s(measured: Measured) -> float:
@@ -46,13 +84,13 @@ def _written(measured: Measured, requests: list[Exchange], edges: Floats, skip: 
     return np.diff(totals)
 
 
-def speeds(measured: Measured, edges: Floats, requests: list[Exchange] | None = None) -> Floats:
+def speeds(measured: Measured, edges: Floats, least_share: float = 0.05) -> Floats:
     """Tokens a second over all streams, while any is decoding, so that a prompt's turn does not read as a slowdown."""
-    requests = [e for e in (measured.requests if requests is None else requests) if not e.flaw and len(e.t_ns) > 1]
+    requests = [e for e in measured.requests if not e.flaw and len(e.t_ns) > 1]
     decoding = Spans((measured.at(int(e.t_ns[0])), measured.at(int(e.t_ns[-1]))) for e in requests).within(
         edges[:-1], edges[1:]
     )
-    return _written(measured, requests, edges, 1) / np.where(decoding > 0.05 * np.diff(edges), decoding, np.nan)
+    return _written(measured, requests, edges, 1) / np.where(decoding > least_share * np.diff(edges), decoding, np.nan)
 
 
 def edges(measured: Measured) -> Floats:
@@ -89,8 +127,8 @@ def onset(times: Floats, values: Floats) -> float | None:
     return float(times[start]) if -slope * shape[-1] >= _LEAST_DROP * level and -slope > _LEAST_T * error else None
 
 
-def _speed(measured: Measured, span: tuple[float, float], requests: list[Exchange] | None = None) -> float | None:
-    value = float(speeds(measured, np.array(span), requests)[0]) if span[1] > span[0] else math.nan
+def _speed(measured: Measured, span: tuple[float, float]) -> float | None:
+    value = float(speeds(measured, np.array(span), 1e-6)[0]) if span[1] > span[0] else math.nan
     return value if value > 0 else None
 
 
@@ -135,10 +173,14 @@ def summarize(measured: Measured) -> Soak | None:
     series = speeds(measured, bins)
     known = ~np.isnan(series)
     began = onset(bins[:-1][known], series[known]) if ratio and ratio < 1 - _LEAST_DROP / 2 else None
+    # A swing can hide where a fall began, but not that the whole final third is far slower.
+    last = [_speed(measured, span) for span in pairwise(np.linspace(*sustained, 5).tolist())]
+    fell = began is not None or bool(burst_tps and all(speed and speed < (1 - _STRAY) * burst_tps for speed in last))
     clocks = [measured.gauge("gpu_mhz", *span, busy=True) for span in (burst, sustained)]
     levels = [(t, level) for t, level in measured.thermal if t <= sustained[1] + 0.3] if measured.local else []
     hotter = any(heat_rank(level) > heat_rank(levels[0][1]) for t, level in levels if t >= sustained[0])
     slower_clock = bool(clocks[0] and clocks[1] and clocks[1] < 0.97 * clocks[0])
+    cause: Literal["heat", "unknown"] = "heat" if measured.local and (hotter or slower_clock) else "unknown"
     seconds = Counter[str]()
     for (start, _), (end, level) in zip([(0.0, ""), *levels], levels, strict=False):
         seconds[level] += max(min(end, sustained[1]) - max(start, 0), 0)  # type: ignore[assignment]
@@ -151,7 +193,7 @@ def summarize(measured: Measured) -> Soak | None:
         sustained_tps=sustained_tps,
         ratio=ratio,
         throttle_onset_s=began,
-        cause=None if began is None else "heat" if measured.local and (hotter or slower_clock) else "unknown",
+        cause=cause if fell else None,
         burst_j_per_token=_j_per_token(measured, burst),
         sustained_j_per_token=_j_per_token(measured, sustained),
         burst_gpu_mhz=clocks[0],
@@ -170,35 +212,3 @@ def _growth(measured: Measured, size: Callable[[Reading], int]) -> int | None:
     (_, burst_end), (_, end) = _spans(measured)
     sizes = [size(reading) for reading in measured.readings if burst_end <= measured.at(reading.t_ns) <= end]
     return sizes[-1] - sizes[0] if len(sizes) > 1 and sizes[0] and sizes[-1] else None
-
-
-def _why(soak: Soak) -> str:
-    if soak.cause == "heat":
-        return "as the machine heated up"
-    # A sensor that was never read is no evidence against heat.
-    read = {"the GPU clock": soak.burst_gpu_mhz and soak.sustained_gpu_mhz, "thermal pressure": soak.thermal_seconds}
-    if sensors := [name for name, readings in read.items() if readings]:
-        return f"with no sign from {' or '.join(sensors)} that heat was the cause"
-    return "with no sensor to show whether heat was the cause"
-
-
-def sentence(soak: Soak) -> str:
-    if not (soak.ratio and soak.burst_tps and soak.sustained_tps):
-        return "The soak was too short to set burst against sustained speed."
-    burst, sustained, length = (
-        units.figure(soak.burst_tps),
-        units.figure(soak.sustained_tps),
-        units.clock(soak.duration_s),
-    )
-    if soak.throttle_onset_s is None:
-        held = "Speed held" if abs(soak.ratio - 1) < _LEAST_DROP else "Speed varied, with no lasting slowdown,"
-        text = f"{held} over {length}: {burst} tokens/s at first and {sustained} in the final third"
-    else:
-        text = (
-            f"Speed fell by {1 - soak.ratio:.0%} from {units.clock(soak.throttle_onset_s)} on, "
-            f"from {burst} to {sustained} tokens/s, {_why(soak)}"
-        )
-        text += ", and had not settled" if soak.steady is False else ""
-    if soak.recovery_s is not None and soak.throttle_onset_s is not None:
-        text += f"; it was back after {units.clock(soak.recovery_s)} of rest"
-    return text + ("; it was not back within the time allowed." if soak.recovered is False else ".")

@@ -1,0 +1,18 @@
+"""What a plan can ask of its trials. `ask` may fill its own part of the summary, and gives its conclusions."""
+
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING
+
+from macbench.analysis.questions import compare, curves, soak, speed
+from macbench.core.conclusions import Conclusion
+from macbench.core.plan import Question
+
+if TYPE_CHECKING:
+    from macbench.analysis.run import Analysis
+
+QUESTIONS: dict[Question, Callable[["Analysis"], Iterable[Conclusion]]] = {
+    "speed": speed.ask,
+    "comparison": compare.ask,
+    "soak": soak.ask,
+    "curve": curves.ask,
+}

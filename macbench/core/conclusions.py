@@ -1,0 +1,110 @@
+"""What a run shows, as data. `report/wording.py` puts it into words.
+
+`absent` needs evidence of its own. Without evidence either way, as on an invalid point, the state is `undetermined`.
+"""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from macbench.core.plan import Point
+
+State = Literal["found", "absent", "undetermined"]
+
+
+class Scope(Struct):
+    """What a conclusion is about. It says nothing of any other system or workload."""
+
+    label: str
+    workloads: list[Point]
+    against: str | None = None  # the other side, `b`, of a comparison
+
+
+class _Conclusion(Struct, tag_field="question", tag=str.lower, kw_only=True):
+    state: State
+    scope: Scope
+
+
+class Figure(Struct):
+    metric: str
+    value: float
+    params: Point
+    estimated: bool
+
+
+class Speed(_Conclusion, kw_only=True):
+    """Each figure comes from the point that measures it. Absent: the valid points have none of these figures."""
+
+    figures: list[Figure] = []
+
+
+class Suite(_Conclusion, kw_only=True):
+    """Geometric means over the points of a standard suite, all of which must be valid."""
+
+    ttft_ms: float | None
+    decode_tps: float | None
+
+
+class Score(_Conclusion, kw_only=True):
+    """Absent: no answer earned anything."""
+
+    value: float | None = None
+    low: float | None = None
+    high: float | None = None
+
+
+class Context(_Conclusion, kw_only=True):
+    """The longest prompt at which RULER's bar is cleared. Absent: not even at the shortest."""
+
+    bar: float
+    tokens: int | None
+
+
+class Winner(_Conclusion, kw_only=True):
+    """Absent: a tie within the margin. A comparison that ranks nothing has no `metric`, and may say why."""
+
+    metric: str | None = None
+    winner: str | None = None
+    values: list[tuple[float, float]] = []  # of `label` and of `against`, for each workload
+    trials_needed: int | None = None
+    refused: str | None = None
+
+
+class Crossover(_Conclusion, kw_only=True):
+    """The answer length beyond which the side that starts first finishes last. Absent: it leads at any length."""
+
+    first: str | None = None
+    tokens: float | None = None
+
+
+class Slowdown(_Conclusion, kw_only=True):
+    """Absent: every stretch of the soak kept the speed of its burst."""
+
+    valid: bool
+    duration_s: float | None = None
+    burst_tps: float | None = None
+    sustained_tps: float | None = None
+    ratio: float | None = None
+    onset_s: float | None = None
+    range_tps: tuple[float, float] | None = None  # the slowest and the fastest stretch
+    range_ttft_ms: tuple[float, float] | None = None  # likewise, if TTFT changed
+
+
+class Holds(_Conclusion, tag="capacity", kw_only=True):
+    """The highest load that holds the SLO. Absent: not even the lowest."""
+
+    slo_ms: dict[str, float]
+    load: float | None = None
+    bound: Literal["exact", "at_least"] | None = None
+    output_tps: float | None = None
+
+
+class Knee(_Conclusion, kw_only=True):
+    """The load past which more buys more waiting than work. Absent: the highest load was still worth it."""
+
+    load: float | None
+    peak_tps: float | None
+    peak_load: float | None
+
+
+Conclusion = Speed | Suite | Score | Context | Winner | Crossover | Slowdown | Holds | Knee

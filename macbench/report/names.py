@@ -1,0 +1,70 @@
+"""What a sentence calls a system and a workload."""
+
+import re
+
+from msgspec.structs import replace
+
+from macbench.base import units
+from macbench.core.plan import Point
+from macbench.core.summary import TargetSummary
+from macbench.models.names import short
+
+
+def listed(words: list[str]) -> str:
+    *rest, last = dict.fromkeys(words)
+    return f"{', '.join(rest)} and {last}" if rest else last
+
+
+def precision(target: TargetSummary) -> str | None:
+    if target.quant and target.quant != "none":
+        return target.quant
+    return f"{target.weights.bits_per_weight:.3g}-bit" if target.weights else None
+
+
+def build(target: TargetSummary) -> str:
+    model, bits = short(target.model).removesuffix(".gguf"), precision(target)
+    return f"{model} {bits}" if bits and bits.lower() not in model.lower() else model
+
+
+def engine(target: TargetSummary) -> str:
+    if not target.url:
+        return target.backend
+    address = target.url.partition("://")[2].partition("/")[0]
+    known = target.engine and not target.engine.engine.startswith("unknown")
+    return f"{target.engine.engine} at {address}" if target.engine and known else address
+
+
+def system(target: TargetSummary) -> str:
+    """Model, build and engine, and whatever else its label says to set it apart."""
+    name = f"{build(target)} on {engine(target)}"
+    rest = [word for word in target.label.split() if word.removesuffix(".gguf") not in name]
+    return f"{name} [{' '.join(rest)}]" if rest else name
+
+
+def load(point: Point, amount: float) -> str:
+    if point.rate:
+        return f"{amount:g} request{'' if amount == 1 else 's'} a second"
+    return f"a batch of {amount:,.0f}" if point.scenario == "batch" else units.plural(int(amount), "user")
+
+
+def bench_name(point: Point) -> str | None:
+    """What llama-bench calls the same measurement."""
+    if point.scenario != "single" or not point.prompt_tokens or not point.output_tokens:
+        return None
+    if point.output_tokens == 1:
+        return f"pp{point.prompt_tokens}"
+    return f"tg{point.output_tokens - 1}" if point.prompt_tokens == 1 else None
+
+
+def sizes(point: Point) -> str:
+    """The workload without its load."""
+    text = replace(point, scenario="single", rate=None).describe().removeprefix("single ")
+    text = re.sub(r"\d+→\d+", r"\g<0> tokens", text)
+    return f"{text}, as {name}" if (name := bench_name(point)) else text
+
+
+def workloads(points: list[Point]) -> str:
+    by_load: dict[str, list[str]] = {}
+    for point in points:
+        by_load.setdefault(load(point, point.load), []).append(sizes(point))
+    return "; ".join(f"{who}, {listed(own)}" for who, own in by_load.items())

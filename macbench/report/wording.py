@@ -1,0 +1,268 @@
+"""Conclusions in words. The terminal, Markdown, the page and `answer` all take theirs from here."""
+
+from collections.abc import Iterator
+from typing import NamedTuple, assert_never
+
+from macbench.base import units
+from macbench.base.units import clock, figure, millis
+from macbench.core import codes
+from macbench.core.conclusions import (
+    Conclusion,
+    Context,
+    Crossover,
+    Holds,
+    Knee,
+    Score,
+    Slowdown,
+    Speed,
+    Suite,
+    Winner,
+)
+from macbench.core.metrics import METRICS
+from macbench.core.plan import Point
+from macbench.core.summary import Soak, Summary, TargetSummary
+from macbench.report import names
+
+Tile = tuple[str, str]  # a figure, and what it is
+_MOST_SYSTEMS = 8
+_MOST_TILES = 6
+_DOES = {
+    "decode_tps": "writes {}",
+    "prefill_tps": "reads prompts at {}",
+    "output_tps": "reaches {} in all",
+    "ttft_ms": "starts answering in {}",
+    "j_per_token": "spends {}",
+}
+_BEATS = {
+    "decode_tps": "decodes {} as fast as",
+    "prefill_tps": "reads prompts {} as fast as",
+    "output_tps": "has {} the throughput of",
+    "j_per_token": "spends {} less energy a token than",
+}
+
+
+class Said(NamedTuple):
+    sentence: str | None
+    tiles: tuple[Tile, ...] = ()
+
+
+def answer(summary: Summary) -> list[str]:
+    labels = [target.label for target in summary.targets[:_MOST_SYSTEMS]]
+    said = (_say(conclusion, summary) for conclusion in summary.conclusions if conclusion.scope.label in labels)
+    return [*(sentence for sentence, _ in said if sentence), *_caveats(summary)]
+
+
+def tiles(summary: Summary) -> list[Tile]:
+    """Only for one system or one pair, since a tile has no room to say whose it is."""
+    if len({(conclusion.scope.label, conclusion.scope.against) for conclusion in summary.conclusions}) > 1:
+        return []
+    return [tile for conclusion in summary.conclusions for tile in _say(conclusion, summary).tiles][:_MOST_TILES]
+
+
+def _target(summary: Summary, label: str | None) -> TargetSummary:
+    return next(target for target in summary.targets if target.label == label)
+
+
+def _say(conclusion: Conclusion, summary: Summary) -> Said:
+    who = names.system(_target(summary, conclusion.scope.label))
+    own = (point for point in summary.points if point.label == conclusion.scope.label)
+    if not any(codes.REMOTE.among(point.findings) for point in own):
+        who += f" ({summary.machine.chip}{' CPU' if codes.CPU_RUN.among(summary.findings) else ''})"
+    match conclusion:
+        case Speed():
+            return _speed(conclusion, who)
+        case Suite():
+            return _suite(conclusion, who, summary.suite)
+        case Score():
+            return _score(conclusion, who)
+        case Context():
+            return _context(conclusion, who)
+        case Winner():
+            return _winner(conclusion, summary)
+        case Crossover():
+            return _crossover(conclusion)
+        case Slowdown():
+            return _slowdown(conclusion, who, summary.soak)
+        case Holds():
+            return _holds(conclusion, who)
+        case Knee():
+            return _knee(conclusion, who)
+        case _:
+            assert_never(conclusion)
+
+
+def _speed(speed: Speed, who: str) -> Said:
+    if speed.state == "undetermined":
+        return Said(f"No valid speed was measured for {who}.")
+    if speed.state == "absent":
+        return Said(f"{who} has no speed to quote ({names.workloads(speed.scope.workloads)}); the table has its times.")
+    deeds: dict[Point, list[str]] = {}
+    shown = []
+    for entry in speed.figures:
+        metric, rough = METRICS[entry.metric], entry.estimated and entry.metric != "ttft_ms"
+        amount = f"{'about ' if rough else ''}{metric.spelt(entry.value)}"
+        deeds.setdefault(entry.params, []).append(_DOES[entry.metric].format(amount))
+        shown.append(
+            (f"{'~' if rough else ''}{metric.show(entry.value)}", f"{metric.title}, {entry.params.describe()}")
+        )
+    clauses = [f"{names.listed(own)} ({names.workloads([point])})" for point, own in deeds.items()]
+    return Said(f"{who} {'; it '.join(clauses)}.", tuple(shown))
+
+
+def _suite(suite: Suite, who: str, name: str | None) -> Said:
+    if suite.state != "found":
+        return Said(f"{who} has no score on {name}, which needs every point to be valid.")
+    means = f"TTFT {millis(suite.ttft_ms)} and {figure(suite.decode_tps)} tokens/s"
+    shown = (figure(suite.decode_tps), f"decode tok/s, {name}"), (millis(suite.ttft_ms), f"TTFT, {name}")
+    return Said(f"{who} scores {means} on {name} (geometric means).", shown)
+
+
+def _score(score: Score, who: str) -> Said:
+    task = names.sizes(score.scope.workloads[0])
+    if score.value is None:
+        return Said(f"{who} has no valid score on {task}.")
+    sentence = f"{who} scores {score.value:.0%} ({score.low:.0%} to {score.high:.0%}) on {task}."
+    return Said(sentence, ((f"{score.value:.0%}", f"on {task}"),))
+
+
+def _context(context: Context, who: str) -> Said:
+    if context.state == "undetermined":
+        return Said(f"{who} has no valid RULER-style score at the shortest length tried.")
+    if context.state == "absent":
+        return Said(f"{who} is below RULER's bar of {context.bar:.1%} even at the shortest length tried.")
+    sentence = f"{who} keeps a RULER-style score above {context.bar:.1%} up to {context.tokens:,} tokens."
+    return Said(sentence, ((f"{context.tokens:,}", "tokens of effective context"),))
+
+
+def _winner(result: Winner, summary: Summary) -> Said:
+    a, b = result.scope.label, result.scope.against
+    if not result.metric:
+        return Said(f"No verdict on {a} against {b}. {result.refused or 'No speed was measured on both.'}")
+    metric, where, lead = METRICS[result.metric], names.workloads(result.scope.workloads), ""
+    # The first sentence on a pair is the one that gets quoted, so it says all that the labels leave out.
+    if result is next(other for other in summary.conclusions if other.scope.against == b):
+        where = f"{_pair(_target(summary, a), _target(summary, b))}; {where}"
+        lead = "On this CPU, " if codes.CPU_RUN.among(summary.findings) else ""
+    what = f"{metric.noun}, {names.listed([point.describe() for point in result.scope.workloads])}"
+    if result.state == "absent":
+        return Said(f"{lead}{a} and {b} tie on {metric.noun} ({where}).", (("Tie", what),))
+    if result.state == "undetermined":
+        advice = f"--trials {result.trials_needed} should" if result.trials_needed else "more --trials may"
+        sentence = f"winner yet on {metric.noun} between {a} and {b} ({where}); {advice} settle it."
+        return Said(f"{lead}no {sentence}" if lead else f"No {sentence}", (("Inconclusive", what),))
+    loser, values = (b, result.values) if result.winner == a else (a, [pair[::-1] for pair in result.values])
+    if metric.higher_is_better:
+        amounts = [f"{figure(factor)}×" for factor in sorted(best / other for best, other in values)]
+    else:
+        amounts = [f"{saved:.0%}" for saved in sorted(1 - best / other for best, other in values)]
+    amount = " to ".join(dict.fromkeys([amounts[0], amounts[-1]]))
+    against = ", and ".join(f"{metric.show(best)} against {metric.spelt(other)}" for best, other in values[:2])
+    claim = f"{result.winner} {_BEATS[metric.name].format(amount)} {loser}"
+    sentence = f"{lead}{claim}: {against} ({where})." if len(values) <= 2 else f"{lead}{claim} ({where})."
+    return Said(sentence, ((amount if metric.higher_is_better else f"{amount} less", f"{result.winner}: {what}"),))
+
+
+def _pair(a: TargetSummary, b: TargetSummary) -> str:
+    builds, engines = (" against ".join(dict.fromkeys(map(name, (a, b)))) for name in (names.build, names.engine))
+    labelled = all(names.engine(side) in side.label for side in (a, b))
+    return builds if labelled else f"{builds} on {engines}"
+
+
+def _crossover(crossover: Crossover) -> Said:
+    if crossover.state == "undetermined":
+        return Said(None)
+    scope = crossover.scope
+    prompts = names.listed([f"{point.prompt_tokens:,}" for point in scope.workloads])
+    opening = f"After prompts of {prompts} tokens, {crossover.first} finishes first"
+    if crossover.state == "absent":
+        return Said(f"{opening} however long the answer.")
+    other = scope.against if crossover.first == scope.label else scope.label
+    return Said(f"{opening} for answers under about {crossover.tokens:,.0f} tokens, and {other} for longer ones.")
+
+
+def _caveats(summary: Summary) -> Iterator[str]:
+    if all(comparison.refused for comparison in summary.comparisons):
+        return
+    if codes.PRECISION_DIFFERS.among(summary.findings) or codes.QUALITY_DIFFERS.among(summary.findings):
+        yield "The builds differ in precision or quality, so the faster one is not simply the better one."
+    if summary.weights_mode == "native":
+        yield "Each side runs its own ecosystem's build, so this compares what you would really use."
+    elif summary.weights_mode == "same" and all(target.weights for target in summary.targets):
+        yield (
+            f"Both sides hold numerically identical {names.precision(summary.targets[0])} weights, so this compares "
+            "the engines alone. Each stores them and rounds in its own way, so bits and KL may differ a little."
+        )
+
+
+def _slowdown(slowdown: Slowdown, who: str, soak: Soak | None) -> Said:
+    where = f"{who}; {names.workloads(slowdown.scope.workloads)}"
+    if not slowdown.valid:
+        return Said(f"No verdict: the soak is invalid, for {where}.")
+    if not (soak and slowdown.ratio and slowdown.duration_s):
+        return Said(f"No verdict: no decoding was timed at the start or in the final third, for {where}.")
+    burst, sustained, length = figure(slowdown.burst_tps), figure(slowdown.sustained_tps), clock(slowdown.duration_s)
+    ends = f"{burst} tokens/s at first and {sustained} in the final third"
+    if slowdown.state == "found":
+        when = "" if slowdown.onset_s is None else f" from {clock(slowdown.onset_s)} on"
+        text = f"Speed fell by {1 - slowdown.ratio:.0%}{when}, from {burst} to {sustained} tokens/s{_aftermath(soak)}"
+    elif slowdown.state == "absent":
+        text = f"Speed held over {length}: {ends}"
+    else:
+        text = f"Speed was uneven over {length}: {ends}"
+        if span := slowdown.range_tps:
+            text += f", ranging from {figure(span[0])} to {figure(span[1])}"
+    if span := slowdown.range_ttft_ms:
+        text += f"; the wait for the first token ranged from {millis(span[0])} to {millis(span[1])}"
+    shown = [(burst, "tokens/s, burst"), (sustained, "tokens/s, sustained")]
+    shown.append((f"{slowdown.ratio:.0%}", "of burst speed in the final third"))
+    if soak.sustained_j_per_token:
+        shown.append((figure(soak.sustained_j_per_token), "J/token, sustained"))
+    return Said(f"{text}. That was {where}.", tuple(shown))
+
+
+def _aftermath(soak: Soak) -> str:
+    # A sensor that was never read is no evidence against heat.
+    read = {"the GPU clock": soak.burst_gpu_mhz and soak.sustained_gpu_mhz, "thermal pressure": soak.thermal_seconds}
+    if soak.cause == "heat":
+        text = ", as the machine heated up"
+    elif sensors := [name for name, readings in read.items() if readings]:
+        text = f", with no sign from {' or '.join(sensors)} that heat was the cause"
+    else:
+        text = ", with no sensor to show whether heat was the cause"
+    if soak.steady is False:
+        text += ", and had not settled"
+    if soak.recovery_s is not None:
+        text += f"; it was back after {clock(soak.recovery_s)} of rest"
+    elif soak.recovered is False:
+        text += "; it was not back within the time allowed"
+    return text
+
+
+def _holds(holds: Holds, who: str) -> Said:
+    lowest = holds.scope.workloads[0]
+    slo = " and ".join(f"{units.slo_name(name)} within {millis(limit)}" for name, limit in holds.slo_ms.items())
+    if holds.state == "undetermined":
+        return Said(f"Whether {who} holds {slo} could not be measured ({names.workloads([lowest])}).")
+    if not holds.load:
+        return Said(f"{who} does not hold {slo} even at {names.load(lowest, lowest.load)} ({names.sizes(lowest)}).")
+    at_least = holds.bound == "at_least"
+    reach = names.load(lowest, holds.load) + (", the highest load measured" if at_least else "")
+    total = f", at {figure(holds.output_tps)} tokens/s in all" if holds.output_tps else ""
+    unit = "requests/s" if lowest.rate else "at once"
+    tile = f"{'≥' if at_least else ''}{holds.load:g}", f"{unit} within the SLO, {names.sizes(lowest)}"
+    return Said(f"{who} holds {slo} up to {reach}{total} ({names.sizes(lowest)}).", (tile,))
+
+
+def _knee(knee: Knee, who: str) -> Said:
+    point = knee.scope.workloads[0]
+    if not knee.peak_load:
+        return Said(f"No valid throughput was measured for {who} at {names.sizes(point)}.")
+    if knee.load:
+        verdict = f"the knee is at {names.load(point, knee.load)}"
+    elif knee.state == "absent":
+        verdict = "there is no knee below the highest load measured"
+    else:
+        verdict = "the loads measured cannot place the knee"
+    peak = f"{figure(knee.peak_tps)} tokens/s with {names.load(point, knee.peak_load)} ({names.sizes(point)})"
+    tile = figure(knee.peak_tps), f"tokens/s in all at best, {names.sizes(point)}"
+    return Said(f"{who} peaks at {peak}; {verdict}.", (tile,))
