@@ -6,7 +6,9 @@ from statistics import fmean, median
 
 import numpy as np
 
-from macbench.analysis.figures import checks, conditions, energy, steady
+from macbench.analysis.figures import conditions, energy, steady
+from macbench.analysis.figures.checks import delivery
+from macbench.analysis.figures.checks import point as checks
 from macbench.analysis.figures.energy import Idle
 from macbench.analysis.figures.exchanges import Exchange
 from macbench.analysis.figures.trials import Measured, first_prepared
@@ -92,7 +94,7 @@ def summarize(plan: Plan, machine: Machine, trials: list[Measured], baselines: d
         output_tps=interval(rate["output_tps"] for rate in rates),
         request_rate=interval(rate["request_rate"] for rate in rates),
         server_decode_tps=_server_decode_tps(completed),
-        peak_overlap=checks.peak_overlap(trials),
+        peak_overlap=delivery.peak_overlap(trials),
         # Little's law: the mean number waiting is their total wait over the time.
         queue_depth=sum(e.first_ns - e.sent.due_ns for m in trials for e in m.requests if e.done) / 1e9 / seconds
         if seconds > 0

@@ -1,0 +1,1 @@
+"""Whether the backend did the work that was asked of it."""

@@ -1,0 +1,59 @@
+"""Whether the prompts were read whole, and cached as planned."""
+
+from collections.abc import Iterator
+from statistics import fmean
+
+from macbench.analysis.figures.checks.wording import share
+from macbench.analysis.figures.exchanges import Exchange
+from macbench.core import codes
+from macbench.core.findings import Finding
+from macbench.core.plan import Point
+from macbench.core.records import Prepared
+
+# Openings of different prompts can share a token or two.
+_CACHE_SLACK_TOKENS = 8
+
+
+def lengths(point: Point, completed: list[Exchange], prepared: Prepared, advice: str) -> Iterator[Finding]:
+    told = [exchange for exchange in completed if exchange.done and exchange.done.prompt_tokens]
+    estimated = prepared.sizing.tokens_per_word is not None
+    # A conversation may be rendered by another template than the model's own.
+    least = 0.8 if estimated or point.turns or point.dataset or point.task else 0.98
+    if cut := [e for e in told if e.prompt_tokens < least * e.sent.prompt_tokens - 8]:
+        message = (
+            f"The server read {cut[0].prompt_tokens:,} of "
+            f"{'about ' * estimated}{cut[0].sent.prompt_tokens:,} prompt tokens"
+        )
+        yield codes.PROMPT_CUT.of(f"{message} ({share(cut, completed)}).", advice or None)
+    elif point.prompt_tokens and not (point.task or point.dataset or point.turns):
+        mean = fmean(exchange.prompt_tokens for exchange in completed)
+        if abs(mean - point.prompt_tokens) > max(0.1 * point.prompt_tokens, 4):
+            remedy = (
+                "Its template alone is nearly that long."
+                if point.prompt_tokens < prepared.sizing.overhead_tokens + 8
+                else None
+            )
+            yield codes.PROMPT_LENGTH.of(f"Prompts came to {mean:,.0f} tokens, not {point.prompt_tokens:,}.", remedy)
+
+
+def cache(point: Point, completed: list[Exchange], head_tokens: int) -> Iterator[Finding]:
+    told = [exchange for exchange in completed if exchange.cached_tokens is not None]
+    planned = any(exchange.sent.planned_cached for exchange in completed)
+    if planned and not told:
+        yield codes.CACHE_UNREPORTED.of("The server does not report cached tokens, so the hit is unconfirmed.")
+
+    def excess(exchange: Exchange) -> float:
+        gap = (exchange.cached_tokens or 0) - (exchange.sent.planned_cached or head_tokens)
+        return (
+            gap if abs(gap) > max(_CACHE_SLACK_TOKENS, (0.15 if point.turns else 0.05) * exchange.prompt_tokens) else 0
+        )
+
+    if hits := [exchange for exchange in told if excess(exchange) > 0]:
+        message = (
+            f"{share(hits, completed)} found more of the prompt cached than planned ({hits[0].cached_tokens:,} tokens)."
+        )
+        # A task's prompts are sent as they are, and its score does not depend on the cache.
+        yield codes.UNPLANNED_CACHE_HIT.of(message, level="warning" if point.task else "invalid")
+    if misses := [exchange for exchange in told if exchange.sent.planned_cached and excess(exchange) < 0]:
+        message = f"{share(misses, completed)} reused less of the prompt than planned"
+        yield codes.CACHE_MISSED.of(f"{message}.")
