@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from macbench.core.records import BackendInfo, Done
 
+_BLOCK = 256
 Role = Literal["system", "user", "assistant", "tool"]
 
 
@@ -62,6 +63,7 @@ class Request(Struct, kw_only=True):
     exact: bool = True  # carry on past the end token
     reuse: bool = False  # may start from a cached prefix
     planned_cached: int = 0
+    checkpoints: tuple[int, ...] = ()  # the lengths of this prompt that later requests start from, in order
     turn: int | None = None
     sha256: str = ""
     subtask: str | None = None
@@ -106,5 +108,8 @@ def wait_until(until_ns: int) -> list[Chunk | Done]:
 
 
 def shared_length(first: list[int], second: list[int]) -> int:
-    pairs = enumerate(zip(first, second, strict=False))
-    return next((index for index, (a, b) in pairs if a != b), min(len(first), len(second)))
+    """Engines call this on the clock, so whole blocks are compared first."""
+    start, end = 0, min(len(first), len(second))
+    while start < end and first[start : start + _BLOCK] == second[start : start + _BLOCK]:
+        start += _BLOCK
+    return next((index for index in range(start, end) if first[index] != second[index]), end)

@@ -8,7 +8,7 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from macbench.core.findings import Finding
-from macbench.core.plan import Plan, Point
+from macbench.core.plan import KV_SHARE, Plan, Point
 
 FORMAT = 1
 RAILS = ("cpu", "gpu", "ane")
@@ -39,7 +39,7 @@ class Machine(Struct, kw_only=True):
 
 
 class Weights(Struct, kw_only=True):
-    """A model build, measured from its files."""
+    """A model build, measured from its files and by its engine."""
 
     name: str
     format: Literal["safetensors", "gguf"]
@@ -53,10 +53,22 @@ class Weights(Struct, kw_only=True):
     bits_per_weight: float
     quantized: bool
     context_tokens: int | None
-    kv_bytes_per_token: int | None
+    kv_bytes_per_token: int | None  # the growth of a 16-bit cache once every window is full
+    fixed_cache_bytes: int | None = None  # full windows and recurrent state, for each sequence
+    window_tokens: int | None = None  # the length at which the windows are full
+    file_type: str | None = None  # as builds are named: Q4_K_M, 4bit, BF16
     experts: int | None = None
     repo: str | None = None
     revision: str | None = None
+
+    def cache_bytes(self, tokens: float, kv_type: str) -> float | None:
+        """What one sequence of this length holds."""
+        if self.kv_bytes_per_token is None:
+            return None
+        fixed = float(self.fixed_cache_bytes or 0)
+        if self.window_tokens:
+            fixed *= min(tokens / self.window_tokens, 1) * KV_SHARE[kv_type]
+        return self.kv_bytes_per_token * tokens * KV_SHARE[kv_type] + fixed
 
 
 class RunRecord(Struct, kw_only=True):
@@ -98,6 +110,8 @@ class Sizing(Struct, kw_only=True):
     head_tokens: int = 0  # the part of that which precedes the text, and so may be cached
     tokens_per_word: float | None = None  # stands in for a tokenizer
     token_ids: bool = False  # the backend takes and returns ids, so every count is exact
+    templated: bool = False  # macbench puts even generated text in the chat template, for a model that needs it
+    history_tokens: int | None = None  # the overhead when a server is sent a prefix as an earlier exchange
 
 
 class Record(Struct, tag_field="type", tag=str.lower, omit_defaults=True):
@@ -154,6 +168,7 @@ class Done(Record):
     drafted_tokens: int | None = None
     accepted_tokens: int | None = None
     server_decode_ms: float | None = None
+    snapshot_ns: int = 0  # spent before the first token on saving the cache for later requests
     failure: Failure | None = None  # `error` is for people, and this is for code
 
 

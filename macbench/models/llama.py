@@ -4,6 +4,7 @@ import ctypes
 import functools
 import importlib.util
 import os
+import re
 import shlex
 import shutil
 import subprocess
@@ -14,7 +15,8 @@ from typing import Any
 from macbench.base.errors import InputError, RunError
 
 REQUIREMENT = "llama-cpp-python[server]>=0.3.38,<0.4"
-_ERROR_LEVEL = 4
+KV_TYPES = {"f16": 1, "q4_0": 2, "q8_0": 8}
+_DEBUG_LEVEL, _ERROR_LEVEL = 1, 4
 log: list[str] = []
 _errors: list[str] = []
 
@@ -48,7 +50,7 @@ def library() -> Any:
     import llama_cpp
 
     def keep(level: int, text: bytes, _: Any) -> None:
-        if len(log) < 5000:
+        if level != _DEBUG_LEVEL and len(log) < 5000:
             log.append(text.decode(errors="replace"))
         if level == _ERROR_LEVEL:
             _errors.append(text.decode(errors="replace").strip())
@@ -63,6 +65,18 @@ def failure(what: str, remedy: str) -> RunError:
     cause = _errors[0] if _errors else "it gave no reason"
     _errors.clear()
     return RunError(f"llama.cpp could not {what} ({cause}). {remedy}")
+
+
+def offloaded_layers(model_log: str) -> tuple[int, int]:
+    """How many layers went to the GPU, and of how many. Without a GPU the log does not say, and both are 0."""
+    found = re.search(r"offloaded (\d+)/(\d+) layers to GPU", model_log)
+    return (int(found[1]), int(found[2])) if found else (0, 0)
+
+
+def cache_type(context_log: str) -> str:
+    """Of the keys and values that were allocated."""
+    parts = re.findall(r"\b[KV] \((\w+)\):", "".join(re.findall(r"cells, +[1-9]\d* layers.*", context_log)))
+    return "/".join(dict.fromkeys(parts)) or "none"
 
 
 def configured(struct: Any, **fields: Any) -> Any:

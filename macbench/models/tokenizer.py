@@ -15,6 +15,8 @@ from macbench.base.errors import InputError
 from macbench.core.backend import Message, Tool
 from macbench.models import llama
 
+_MARKER = "MARKER"
+
 
 class Tokenizer(ABC):
     template: str | None
@@ -53,9 +55,37 @@ class Tokenizer(ABC):
             raise InputError(f"The model's chat template refused the prompt ({error}). Try another model.") from None
 
     def encode_chat(self, messages: list[Message], tools: tuple[Tool, ...] = ()) -> list[int]:
+        return self._encode_started(self.render(messages, tools))
+
+    def _encode_started(self, text: str) -> list[int]:
         """With one start token, whether the template or the tokenizer supplies it."""
-        text, start = self.render(messages, tools), self.specials.get("bos_token")
+        start = self.specials.get("bos_token")
         return self.encode(text, bos=not (start and text.startswith(start)))
+
+    @cached_property
+    def needs_template(self) -> bool:
+        """Whether bare text is nonsense to the model.
+
+        So it is if only the template supplies the start token, or if the model speaks in channels, as Gemma 4 and
+        gpt-oss do.
+        """
+        template = self.template or ""
+        starts_it = "bos_token" in template and bool(self.specials.get("bos_token"))
+        return (starts_it and not self.encode("", bos=True)) or "<|channel" in template
+
+    def template_sides(self) -> tuple[int, int]:
+        """The tokens before and after the text of a prompt that is one message."""
+        if not self.template:
+            return 0, 0
+        before, _, after = self.render([Message("user", _MARKER)]).partition(_MARKER)
+        return len(self._encode_started(before)), self.count(after)
+
+    def text_opening(self) -> list[int]:
+        """What must precede a text for the model to predict it. In a template the text is the model's own answer."""
+        if not self.needs_template:
+            return []
+        chat = [Message("user", "Write a few paragraphs."), Message("assistant", _MARKER)]
+        return self._encode_started(self.render(chat).partition(_MARKER)[0])
 
     @cached_property
     def _compiled(self) -> Any:

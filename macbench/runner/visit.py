@@ -43,6 +43,7 @@ class Visit:
             seeds=plan.seeds,
             timeout_s=plan.timeout,
             keep_text=plan.keep_text,
+            frozen_prompts=bool(plan.suite),
             model=provision.weights.path if provision.weights else target.model,
             draft=str(provision.draft) if provision.draft else None,
             tokenizer=str(provision.tokenizer) if provision.tokenizer else None,

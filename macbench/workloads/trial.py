@@ -13,6 +13,7 @@ from macbench.core.findings import Finding
 from macbench.core.plan import Point
 from macbench.workloads.journal import prompt_sha256
 from macbench.workloads.sources.items import Item
+from macbench.workloads.sources.prefix import mark_checkpoints
 from macbench.workloads.sources.prompts import Prompts
 from macbench.workloads.sources.sizer import user
 from macbench.workloads.tasks import ruler, scoring
@@ -27,12 +28,12 @@ _TOKENS_AHEAD = 2**20
 class Script:
     requests: Iterator[Request]
     longest_tokens: int  # prompt and answer together
-    primer: Request | None = None
+    primers: list[Request] = field(default_factory=list)  # sent off the clock, to fill the cache
     findings: list[Finding] = field(default_factory=list)
 
 
 def script(point: Point, prompts: Prompts, items: list[Item], round_index: int, context_tokens: int | None) -> Script:
-    primer, findings = None, list[Finding]()
+    primers, findings = list[Request](), list[Finding]()
     start = round_index * (point.requests or _REQUESTS_AHEAD)
     source: Iterator[Request]
     if items:
@@ -46,8 +47,8 @@ def script(point: Point, prompts: Prompts, items: list[Item], round_index: int, 
     elif point.turns:
         source = iter(prompts.conversation(point))
     elif point.cache_hit:
-        source = prompts.cached(point)
-        primer = next(source)
+        assert point.prompt_tokens
+        primers, source = prompts.cached(point, point.prompt_tokens, round(point.cache_hit * point.prompt_tokens))
     else:
         source = prompts.synthetic(point)
 
@@ -60,13 +61,14 @@ def script(point: Point, prompts: Prompts, items: list[Item], round_index: int, 
             tokens > _TOKENS_AHEAD or len(ready) >= (point.requests or _REQUESTS_AHEAD)
         ):
             break
+    mark_checkpoints([*primers, *ready])
     # Prompts that are built later may run a little longer than any so far.
     spare = 0 if len(ready) == point.requests or not (point.task or items) else 64
     sized = chain(ready, (_from_item(point, prompts, item) for item in (items if spare else [])))
     longest = max(request.prompt_tokens + request.max_tokens for request in sized)
     if context_tokens and longest > context_tokens:
         raise InputError(beyond_context(longest, context_tokens))
-    return Script(chain(ready, source), longest + spare, primer, findings)
+    return Script(chain(ready, source), longest + spare, primers, findings)
 
 
 def beyond_context(tokens: int, context_tokens: int) -> str:

@@ -46,12 +46,17 @@ class Exchange:
         return self.done.cached_tokens if self.done else None
 
     @property
+    def _began_ns(self) -> int:
+        """A snapshot serves later requests, so its time is not charged to this one."""
+        return self.sent.due_ns + (self.done.snapshot_ns if self.done else 0)
+
+    @property
     def ttft_ms(self) -> float | None:
-        return (int(self.t_ns[0]) - self.sent.due_ns) / 1e6 if len(self.t_ns) else None
+        return (int(self.t_ns[0]) - self._began_ns) / 1e6 if len(self.t_ns) else None
 
     @property
     def latency_ms(self) -> float:
-        return ((int(self.t_ns[-1]) if len(self.t_ns) else self.end_ns) - self.sent.due_ns) / 1e6
+        return ((int(self.t_ns[-1]) if len(self.t_ns) else self.end_ns) - self._began_ns) / 1e6
 
     @property
     def decode_ms(self) -> float:

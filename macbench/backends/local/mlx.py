@@ -3,10 +3,10 @@
 from macbench.backends.local import openblas  # isort: skip
 
 import contextlib
-import copy
 from collections import deque
 from collections.abc import Generator, Iterator
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 from time import monotonic_ns
 from typing import Any
@@ -15,26 +15,35 @@ import mlx.core as mx
 import mlx_lm
 import numpy as np
 from mlx.utils import tree_flatten
-from mlx_lm.generate import BatchGenerator, generate_step, generation_stream, speculative_generate_step, wired_limit
+from mlx_lm.generate import (
+    BatchGenerator,
+    generate_step,
+    generation_stream,
+    maybe_quantize_kv_cache,
+    speculative_generate_step,
+    wired_limit,
+)
 from mlx_lm.models import cache as kv
 from mlx_lm.sample_utils import make_sampler
 from mlx_lm.utils import load_model
 from numpy.typing import NDArray
 
+from macbench.backends.local.mlx_cache import PromptCache
 from macbench.base.errors import InputError, RunError
-from macbench.core.backend import Chunk, Request, shared_length, wait_until
+from macbench.core.backend import Chunk, Request, wait_until
 from macbench.core.plan import EngineSettings
 from macbench.core.records import BackendInfo, Done
 
 _KV_BITS = {"f16": None, "q8_0": 8, "q4_0": 4}
+_KV_GROUP = 64  # as `generate_step`
 _PREFILLS_AT_ONCE = 8  # as mlx_lm.server
 
 
-@dataclass
+@dataclass(slots=True)
 class _Stream:
     request: Request
-    cached: int
-    cache: list[Any]
+    cache: PromptCache
+    stops: list[int]  # the lengths at which a snapshot is due
     produced: int = 0
     drafted: int = 0
     accepted: int = 0
@@ -53,6 +62,14 @@ def load(path: Path, remote_code: bool) -> Any:
     return model
 
 
+def _wired_limit_bytes() -> int:
+    """MLX tells the limit only when it is set, which must not happen while work is in flight."""
+    mx.synchronize(generation_stream)
+    limit = mx.set_wired_limit(int(mx.device_info()["max_recommended_working_set_size"]))
+    mx.set_wired_limit(limit)
+    return limit
+
+
 class Mlx:
     def __init__(self, path: Path, engine: EngineSettings, end_ids: set[int], seed: int, draft: Path | None) -> None:
         self._engine, self._end_ids, self._name = engine, end_ids, path.name
@@ -66,7 +83,7 @@ class Mlx:
         self._running: dict[int, _Stream] = {}
         self._steps: Generator[Any, None, None] | None = None
         self._batch: Any = None
-        self._kept: tuple[list[int], list[Any]] = ([], [])
+        self._kept: PromptCache | None = None
         self._slots = 1
 
     def prepare(self, slots: int, tokens_per_slot: int) -> None:
@@ -74,7 +91,7 @@ class Mlx:
             raise InputError("MLX runs one stream at a time with a draft model or a quantized cache. Add --slots 1.")
         if self._batch:
             self._batch.close()
-        self._slots, self._kept, self._batch = slots, ([], []), None
+        self._slots, self._kept, self._batch = slots, None, None
         if slots > 1:
             self._batch = BatchGenerator(
                 self.model,
@@ -89,17 +106,18 @@ class Mlx:
     def describe(self) -> BackendInfo:
         arrays = list(tree_flatten(self.model.parameters(), destination={}).values())  # type: ignore[union-attr]
         floats = [str(array.dtype).rpartition(".")[2] for array in arrays if mx.issubdtype(array.dtype, mx.floating)]
-        dtype, bits = max(set(floats), key=floats.count), _KV_BITS[self._engine.kv_type]
+        dtype, on_gpu = max(set(floats), key=floats.count), mx.default_device() == mx.gpu
         settings: dict[str, Any] = {
             "slots": self._slots,
             "prefill_step": self._engine.prefill_step,
             "dtype": dtype,
-            "kv_type": f"{bits}-bit affine" if bits else dtype,
+            "kv_type": self._cache_type(),
             "temperature": self._engine.temperature,
             "top_p": self._engine.top_p,
         }
         if mx.metal.is_available():
-            settings["wired_limit_bytes"] = mx.device_info().get("max_recommended_working_set_size")
+            settings["wired_limit_bytes"] = _wired_limit_bytes()
+            settings["recommended_wired_limit_bytes"] = mx.device_info().get("max_recommended_working_set_size")
         else:
             settings["blas"] = "OpenBLAS" if openblas.LOADED else "bundled"
         if self._engine.threads:
@@ -109,11 +127,27 @@ class Mlx:
         return BackendInfo(
             engine="mlx",
             model=self._name,
-            device="metal" if mx.metal.is_available() else "cpu",
+            device="metal" if on_gpu else "cpu",
             versions={"mlx": mx.__version__, "mlx-lm": mlx_lm.__version__},  # type: ignore[attr-defined]
             settings=settings,
             weight_bytes=sum(array.nbytes for array in arrays),
         )
+
+    def _cache_type(self) -> str:
+        """Of the keys that a step leaves in a cache. The step is never evaluated."""
+        layers = kv.make_prompt_cache(self.model)
+        self._feed([0], layers)
+        types = (
+            f"{layer.bits}-bit affine" if hasattr(layer, "bits") else str(layer.keys.dtype).rpartition(".")[2]
+            for outer in layers
+            for layer in getattr(outer, "caches", [outer])
+            if getattr(layer, "keys", None) is not None
+        )
+        return "/".join(dict.fromkeys(types)) or "none"
+
+    def _feed(self, ids: list[int], layers: list[Any]) -> None:
+        self.model(mx.array([ids]), cache=layers)
+        maybe_quantize_kv_cache(layers, 0, _KV_GROUP, _KV_BITS[self._engine.kv_type])
 
     def expect(self, requests: int) -> None:
         pass
@@ -126,59 +160,81 @@ class Mlx:
             self._admit(self._queue.popleft())
         if not self._running:
             return wait_until(until_ns)
-        return self._step_batch() if self._batch else self._step_single()
+        if self._batch:
+            return self._step_batch()
+        return self._step_speculating() if self._draft else self._step_single()
 
     def _admit(self, request: Request) -> None:
-        prompt = request.token_ids or []
-        cached, cache = self._cache_for(request)
-        stream = _Stream(request, cached, cache)
+        cache = self._cache_for(request)
+        # A draft model is allowed only where the cache can be wound back without a snapshot.
+        stream = _Stream(request, cache, [] if self._draft else cache.stops(request))
+        prompt, bounds = cache.prompt, [cache.cached, *stream.stops]
         if self._batch:
-            [uid] = self._batch.insert([prompt[cached:]], [request.max_tokens], [cache], [prompt[:cached]])
+            segments = [prompt[start:end] for start, end in pairwise([*bounds, len(prompt)])]
+            cached = prompt[: cache.cached]
+            [uid] = self._batch.insert_segments([segments], [request.max_tokens], [cache.layers], [cached])
             self._running[uid] = stream
             return
+        for start, end in pairwise(bounds):
+            self._read(prompt[start:end], cache.layers)
+            cache.snapshot(end, cache.layers)
         options: dict[str, Any] = {
             "max_tokens": request.max_tokens,
             "sampler": self._sampler,
-            "prompt_cache": cache,
+            "prompt_cache": cache.layers,
             "prefill_step_size": self._engine.prefill_step,
             "kv_bits": _KV_BITS[self._engine.kv_type],
             "quantized_kv_start": 0,  # or nothing is quantized below 5,000 tokens
         }
-        rest, drafts = mx.array(prompt[cached:]), self._engine.draft_tokens
+        rest, drafts = mx.array(prompt[bounds[-1] :]), self._engine.draft_tokens
         if self._draft:
             self._steps = speculative_generate_step(rest, self.model, self._draft, num_draft_tokens=drafts, **options)
         else:
             self._steps = generate_step(rest, self.model, **options)
         self._running[0] = stream
 
-    def _cache_for(self, request: Request) -> tuple[int, list[Any]]:
-        tokens, kept = self._kept
-        shared = shared_length(tokens, (request.token_ids or [])[:-1]) if request.reuse else 0
-        if shared and kv.can_trim_prompt_cache(kept):
+    def _cache_for(self, request: Request) -> PromptCache:
+        if request.reuse and self._kept:
             # A single stream takes the cache over, as a chat program does; concurrent ones each need their own.
-            cache = copy.deepcopy(kept) if self._batch else kept
-            if not self._batch:
-                self._kept = ([], [])
-            if all(hasattr(layer, "offset") for layer in cache):
-                for layer in cache:
-                    layer.trim(layer.offset - shared)
-                return shared, cache
-        return 0, kv.make_prompt_cache(self.model) + (kv.make_prompt_cache(self._draft) if self._draft else [])
+            resumed = self._kept.resume(request, take_over=not self._batch)
+            self._kept = self._kept if self._batch else None
+            if resumed:
+                return resumed
+        layers = kv.make_prompt_cache(self.model) + (kv.make_prompt_cache(self._draft) if self._draft else [])
+        return PromptCache(layers, request.token_ids or [])
+
+    def _read(self, ids: list[int], layers: list[Any]) -> None:
+        """Part of a prompt, as `generate_step` would read it."""
+        with mx.stream(generation_stream):
+            for start in range(0, len(ids), self._engine.prefill_step):
+                self._feed(ids[start : start + self._engine.prefill_step], layers)
+                mx.eval([layer.state for layer in layers])
+                mx.clear_cache()
 
     def _step_single(self) -> list[Chunk | Done]:
+        assert self._steps
+        stream, (token, _) = self._running[0], next(self._steps)
+        chunk = Chunk(stream.request.id, monotonic_ns(), token)
+        stream.produced += 1
+        if finish := self._finish(stream, token):
+            self._release(0)
+            return [chunk, self._done(stream, finish)]
+        return [chunk]
+
+    def _step_speculating(self) -> list[Chunk | Done]:
         stream = self._running[0]
         assert self._steps
         remaining = stream.request.max_tokens - stream.produced
         tokens: list[int] = []
         # A speculative step yields the drafts it accepted, then one token of the model's own. They come as one chunk.
         while len(tokens) < remaining:
-            token, _, *from_draft = next(self._steps)
+            token, _, from_draft = next(self._steps)
             tokens.append(int(token))
-            if from_draft != [True]:
+            if not from_draft:
                 break
             stream.accepted += 1
         now = monotonic_ns()
-        stream.drafted += min(self._engine.draft_tokens, remaining) if self._draft else 0
+        stream.drafted += min(self._engine.draft_tokens, remaining)
         events: list[Chunk | Done] = []
         for token in tokens:
             stream.produced += 1
@@ -189,18 +245,25 @@ class Mlx:
         return events
 
     def _step_batch(self) -> list[Chunk | Done]:
-        _, responses = self._batch.next()
+        reading, responses = self._batch.next()
         now = monotonic_ns()
+        for step in reading:
+            stream = self._running[step.uid]
+            if (held := stream.cache.cached + step.progress[0]) in stream.stops:
+                stream.cache.snapshot(held, self._batch_layers(step.uid))
         events: list[Chunk | Done] = []
         for response in responses:
             stream = self._running[response.uid]
             stream.produced += 1
             events.append(Chunk(stream.request.id, now, int(response.token)))
             if finish := self._finish(stream, int(response.token)):
-                stream.cache = response.prompt_cache or self._batch.extract_cache([response.uid])[response.uid][0]
+                stream.cache.layers = response.prompt_cache or self._batch_layers(response.uid)
                 self._release(response.uid)
                 events.append(self._done(stream, finish))
         return events
+
+    def _batch_layers(self, uid: int) -> list[Any]:
+        return list(self._batch.extract_cache([uid])[uid][0])
 
     def _finish(self, stream: _Stream, token: int) -> str | None:
         if not stream.request.exact and token in self._end_ids:
@@ -220,8 +283,9 @@ class Mlx:
     def _done(self, stream: _Stream, finish: str) -> Done:
         request = stream.request
         if request.reuse:
-            self._kept = (request.token_ids or [], stream.cache)
-        done = Done(request.id, monotonic_ns(), finish, None, request.prompt_tokens, stream.produced, stream.cached)
+            self._kept = stream.cache
+        counts = (request.prompt_tokens, stream.produced, stream.cache.cached)
+        done = Done(request.id, monotonic_ns(), finish, None, *counts)
         if self._draft:
             done.drafted_tokens, done.accepted_tokens = stream.drafted, stream.accepted
         return done

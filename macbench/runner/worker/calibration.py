@@ -12,6 +12,7 @@ from macbench.models.tokenizer import Tokenizer
 from macbench.workloads.arrivals import Users
 from macbench.workloads.controller import Controller
 from macbench.workloads.sources import prose
+from macbench.workloads.sources.prefix import as_history
 from macbench.workloads.sources.prompts import Openings
 from macbench.workloads.sources.sizer import DEFAULT_TOKENS_PER_WORD, PromptSizer, user
 
@@ -33,7 +34,7 @@ def calibrate(
         counts.append(count)
         if not count:
             break
-    head, tail = _template_sides(tokenizer) if templated else (0, 0)
+    head, tail = tokenizer.template_sides() if tokenizer and templated else (0, 0)
     short, long = [*counts, None][:2]
     if not short or not long or long <= short:
         ratio = None if tokenizer else DEFAULT_TOKENS_PER_WORD
@@ -51,11 +52,15 @@ def calibrate(
     )
 
 
-def _template_sides(tokenizer: Tokenizer | None) -> tuple[int, int]:
-    if not tokenizer or not tokenizer.template:
-        return 0, 0
-    before, _, after = tokenizer.render(user("MARKER")).partition("MARKER")
-    return tokenizer.count(before), tokenizer.count(after)
+def history_tokens(http: Http, controller: Controller, sizer: PromptSizer, salt: str) -> int | None:
+    """What the template adds around a prefix sent as an earlier exchange; None if the server refuses or cannot say."""
+    openings = Openings(PromptSizer(None, Sizing()), f"history {salt}")
+    prefix, text = openings.next(), openings.next()
+    words = sizer.count(prefix) + sizer.count(text)
+    request = Request(messages=as_history(prefix, text), prompt_tokens=words, max_tokens=2)
+    [done] = controller.drive(iter([request]), Users(1), "probe")
+    counted = None if done.error else done.prompt_tokens or http.count_prompt(request, controller.timeout_s)
+    return counted - words if counted and counted > words else None
 
 
 def _probe(http: Http, controller: Controller, openings: Openings, words: str) -> tuple[str, int | None]:

@@ -14,6 +14,7 @@ class Load(Record, kw_only=True):
     seeds: Seeds
     timeout_s: float
     keep_text: bool = False
+    frozen_prompts: bool = False  # a suite's, which are the same for every model
     model: str | None = None
     draft: str | None = None
     tokenizer: str | None = None

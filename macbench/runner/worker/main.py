@@ -68,6 +68,9 @@ class Worker:
     def _sizing(self, point: Point, salt: str) -> Sizing:
         if not isinstance(self.backend, Http):
             assert self._tokenizer
+            if self._tokenizer.needs_template and not self._job.frozen_prompts:
+                head, tail = self._tokenizer.template_sides()
+                return Sizing(overhead_tokens=head + tail, head_tokens=head, token_ids=True, templated=True)
             start = len(self._tokenizer.encode("", bos=True))
             return Sizing(overhead_tokens=start, head_tokens=start, token_ids=True)
         if point.text not in self._sizings:
@@ -75,7 +78,11 @@ class Worker:
             self._sizings[point.text] = calibration.calibrate(
                 self.backend, self._controller, self._tokenizer, point.text, tokens, salt
             )
-        return self._sizings[point.text]
+        sizing = self._sizings[point.text]
+        if point.cache_hit and not sizing.history_tokens:
+            sizer = PromptSizer(self._tokenizer, sizing)
+            sizing.history_tokens = calibration.history_tokens(self.backend, self._controller, sizer, salt)
+        return sizing
 
     def prepare(self, order: Prepare) -> None:
         job, point, first_of_its_kind = self._job, order.point, order.point.text not in self._sizings
@@ -93,8 +100,8 @@ class Worker:
         if order.warmup and (not job.server or first_of_its_kind):
             warmups = islice(spare.fresh(prompt_tokens, output_tokens), order.warmup)
             self._controller.drive(warmups, arrivals.Users(slots), "warmup")
-        if self._script.primer:
-            self._controller.drive(iter([self._script.primer]), arrivals.Users(1), "prime")
+        if self._script.primers:
+            self._controller.drive(iter(self._script.primers), arrivals.Users(1), "prime")
         self._send([Prepared(self.backend.describe(), sizer.sizing), *map(Noted, self._script.findings)])
         gc.collect()
         gc.freeze()  # or a full collection would walk the whole model in the middle of a trial
@@ -134,13 +141,15 @@ class Worker:
         import numpy as np
 
         assert self._tokenizer and isinstance(self.backend, Predicts)
-        ids = self._tokenizer.encode(prose.FIXED_TEXT, bos=True)[
-            : min(order.tokens + 1, self._job.context_tokens or 2**20)
-        ]
-        np.save(f"{order.path}.ids.npy", ids)
+        opening = self._tokenizer.text_opening()
+        unscored = max(len(opening) - 1, 0)
+        ids = opening + self._tokenizer.encode(prose.FIXED_TEXT, bos=not opening)
+        ids = ids[: min(unscored + order.tokens + 1, self._job.context_tokens or 2**20)]
+        np.save(f"{order.path}.ids.npy", ids[unscored:])
         with open(order.path, "wb") as file:
             for logits in self.backend.logits(ids[:-1], _PREDICT_STEP):
-                file.write(logits.astype(np.float32).tobytes())
+                file.write(logits[unscored:].astype(np.float32).tobytes())
+                unscored = max(unscored - len(logits), 0)
                 self._send([])
 
 

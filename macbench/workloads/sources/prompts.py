@@ -11,6 +11,7 @@ from macbench.core.backend import Message, Request, shared_length
 from macbench.core.plan import PASS_SIZE, Point
 from macbench.workloads.sources import prose
 from macbench.workloads.sources.items import Item
+from macbench.workloads.sources.prefix import as_history
 from macbench.workloads.sources.sizer import PromptSizer, user
 
 _USER_TURN_TOKENS = 48
@@ -46,11 +47,14 @@ class Prompts:
             ask = ""
         return self.sizer.fit(prose.words(self.random, kind), budget, before, ask) + ask
 
-    def _request(self, text: str, tokens: int, output_tokens: int, **fields: int | bool) -> Request:
-        request = self.sizer.request(user(text), output_tokens, chat=False, **fields)
+    def _request(self, text: str, tokens: int, output_tokens: int) -> Request:
+        request = self.sizer.request(user(text), output_tokens, chat=False)
         if request.token_ids:
             # Ids can be made exact at any length, even one too short for an opening.
-            request.token_ids = (request.token_ids + request.token_ids[-1:] * tokens)[:tokens]
+            tail = min(self.sizer.sizing.overhead_tokens - self.sizer.sizing.head_tokens, tokens - 1)
+            cut = len(request.token_ids) - tail
+            ids, ending = request.token_ids[:cut], request.token_ids[cut:]
+            request.token_ids = (ids + ids[-1:] * tokens)[: tokens - tail] + ending
             request.prompt_tokens = tokens
         return request
 
@@ -62,20 +66,34 @@ class Prompts:
             for body in self.random.sample(pool, len(pool)):
                 yield self._request(self.openings.next() + body, tokens, output_tokens)
 
-    def cached(self, point: Point) -> Iterator[Request]:
-        """The first request primes the cache. The rest share its first `cache_hit` of tokens and no more."""
-        assert point.prompt_tokens and point.output_tokens
-        tokens, head = point.prompt_tokens, self.sizer.sizing.head_tokens
+    def cached(self, point: Point, tokens: int, shared: int) -> tuple[list[Request], Iterator[Request]]:
+        """Requests that prime the cache, and prompts of `tokens` that have the first `shared` in it and no more."""
+        assert point.output_tokens
+        sizing, count = self.sizer.sizing, self.sizer.count
         start, opening = self.openings.next(), self.openings.next()
-        tail = self.sizer.sizing.overhead_tokens - head + self.sizer.count(opening)
-        shared = min(round(point.cache_hit * tokens), tokens - tail)
-        prefix = start + self.sizer.fit(prose.words(self.random, point.text), shared - head, start, "\n") + "\n"
-        planned = min(head + self.sizer.count(prefix), tokens - 1)
-        bodies = [self._body(prefix + opening, tokens, point.text) for _ in range(min(point.requests or 8, 8))]
-        yield self._request(prefix + self.openings.next() + bodies[0], tokens, 1, reuse=True)
-        for body in cycle(bodies):
-            text = prefix + self.openings.next() + body
-            yield self._request(text, tokens, point.output_tokens, reuse=True, planned_cached=planned)
+        tail = sizing.overhead_tokens - sizing.head_tokens
+        shared = min(shared, tokens - tail - count(opening))
+        history = sizing.history_tokens or 0
+        is_history = bool(history) and shared >= history - tail + count(start)
+        head, joint = (history - tail, "") if is_history else (sizing.head_tokens, "\n")
+        prefix = start + self.sizer.fit(prose.words(self.random, point.text), shared - head, start, joint) + joint
+        planned = min(head + count(prefix), tokens - 1)
+        before, room = (opening, tokens - planned + sizing.head_tokens) if is_history else (prefix + opening, tokens)
+        bodies = [self._body(before, room, point.text) for _ in range(min(point.requests or 8, 8))]
+
+        def request(body: str, output_tokens: int, planned_cached: int = 0) -> Request:
+            text = self.openings.next() + body
+            if is_history:
+                size = planned + count(text) + tail
+                made = Request(messages=as_history(prefix, text), prompt_tokens=size, max_tokens=output_tokens)
+            else:
+                made = self._request(prefix + text, tokens, output_tokens)
+            return replace(made, reuse=True, planned_cached=planned_cached)
+
+        primers = [request(bodies[0], 1)]
+        if is_history:
+            primers.insert(0, Request(messages=as_history(prefix), prompt_tokens=planned, max_tokens=1, reuse=True))
+        return primers, (request(body, point.output_tokens, planned) for body in cycle(bodies))
 
     def conversation(self, point: Point) -> list[Request]:
         """The replies in the history are scripted, so that every backend is given the same turns."""

@@ -57,8 +57,8 @@ class PromptSizer:
         return text
 
     def request(self, messages: list[Message], max_tokens: int, chat: bool, **fields: Any) -> Request:
-        """Without `chat`, an in-process engine gets the bare text; a server always applies its own template."""
-        ids = None
+        """Without `chat`, an in-process engine gets the bare text if it can read that; a server has its template."""
+        ids, chat = None, chat or self.sizing.templated
         if self.sizing.token_ids and self.tokenizer:
             text = messages[0].content
             ids = self.tokenizer.encode_chat(messages) if chat else self.tokenizer.encode(text, bos=True)

@@ -1,0 +1,108 @@
+"""What each of llama.cpp's sequences holds, and how a new prompt starts from it."""
+
+import ctypes
+from dataclasses import dataclass, field
+from time import monotonic_ns
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from macbench.backends.local.snapshots import Snapshots
+from macbench.core.backend import Request, shared_length
+from macbench.models import llama
+
+State = NDArray[np.uint8]
+_BYTES = ctypes.POINTER(ctypes.c_uint8)
+
+
+@dataclass(slots=True)
+class Slot:
+    index: int
+    held: list[int] = field(default_factory=list)  # the tokens whose keys and values are in the cache
+    snapshots: Snapshots[State] = field(default_factory=Snapshots)
+    request: Request | None = None
+    unread: list[int] = field(default_factory=list)  # the rest of the prompt
+    stops: list[int] = field(default_factory=list)  # the lengths at which a snapshot is due
+    next_ids: list[int] = field(default_factory=list)  # what the coming step feeds
+    cached: int = 0
+    produced: int = 0
+    snapshot_ns: int = 0
+
+
+class Slots:
+    def __init__(self, model: Any, context: Any) -> None:
+        lib = self._lib = llama.library()
+        self._context, self._memory = context, lib.llama_get_memory(context)
+        self._window = lib.llama_model_n_swa(model)
+        self._forgets = self._window or lib.llama_model_is_recurrent(model) or lib.llama_model_is_hybrid(model)
+        self.all = [Slot(index) for index in range(lib.llama_n_seq_max(context))]
+
+    def admit(self, request: Request) -> Slot:
+        """Into a free slot, with as much of its prompt cached as any slot can offer."""
+        prompt = request.token_ids or []
+        slot, cached = next(slot for slot in self.all if not slot.request), 0
+        if request.reuse:
+            reusable = prompt[:-1]  # the last token is always fed again, for its logits
+            reach = [self._reach(source, reusable) for source in self.all]
+            source = max(self.all, key=lambda source: (reach[source.index], not source.request))
+            cached = reach[source.index]
+            if not source.request:
+                slot = source
+            elif cached:
+                self._copy(source, slot)
+        if not (cached and self._go_back(slot, cached)):
+            self._lib.llama_memory_seq_rm(self._memory, slot.index, -1, -1)
+            cached = 0
+        self.all[slot.index] = admitted = Slot(
+            slot.index,
+            held=prompt[:cached],
+            snapshots=slot.snapshots.kept_for(request, cached),
+            request=request,
+            unread=prompt[cached:],
+            stops=[point for point in request.checkpoints if point > cached and self._forgets],
+            cached=cached,
+        )
+        return admitted
+
+    def snapshot_if_due(self, slot: Slot) -> None:
+        if slot.stops and slot.stops[0] == len(slot.held):
+            began = monotonic_ns()
+            slot.snapshots.taken[slot.stops.pop(0)] = self._save(slot, self._lib.LLAMA_STATE_SEQ_FLAGS_PARTIAL_ONLY)
+            slot.snapshot_ns += monotonic_ns() - began
+
+    def _reach(self, slot: Slot, tokens: list[int]) -> int:
+        shared = shared_length(slot.held, tokens)
+        return shared if self._remembers(slot, shared) else slot.snapshots.latest(shared)
+
+    def _remembers(self, slot: Slot, tokens: int) -> bool:
+        """Whether the cache still has all that the token after the first `tokens` attends to."""
+        oldest: int = self._lib.llama_memory_seq_pos_min(self._memory, slot.index)
+        return 0 <= oldest <= max(tokens - (self._window or 1), 0)
+
+    def _go_back(self, slot: Slot, tokens: int) -> bool:
+        if not self._remembers(slot, tokens):
+            snapshot = slot.snapshots.taken.get(tokens)
+            if snapshot is None or not self._restore(slot, snapshot, self._lib.LLAMA_STATE_SEQ_FLAGS_PARTIAL_ONLY):
+                return False
+        return bool(self._lib.llama_memory_seq_rm(self._memory, slot.index, tokens, -1))
+
+    def _copy(self, source: Slot, slot: Slot) -> None:
+        self._lib.llama_memory_seq_rm(self._memory, slot.index, -1, -1)
+        slot.snapshots = source.snapshots
+        if self._forgets:
+            # `seq_cp` moves the data only at the next step, over any snapshot that was restored in between.
+            whole = self._lib.LLAMA_STATE_SEQ_FLAGS_NONE
+            if not self._restore(slot, self._save(source, whole), whole):
+                slot.snapshots = Snapshots()
+        else:
+            self._lib.llama_memory_seq_cp(self._memory, source.index, slot.index, -1, -1)
+
+    def _save(self, slot: Slot, flags: int) -> State:
+        state = np.empty(self._lib.llama_state_seq_get_size_ext(self._context, slot.index, flags), np.uint8)
+        data = state.ctypes.data_as(_BYTES)
+        return state[: self._lib.llama_state_seq_get_data_ext(self._context, data, len(state), slot.index, flags)]
+
+    def _restore(self, slot: Slot, state: State, flags: int) -> bool:
+        data = state.ctypes.data_as(_BYTES)
+        return bool(self._lib.llama_state_seq_set_data_ext(self._context, data, len(state), slot.index, flags))
