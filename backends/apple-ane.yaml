@@ -1,13 +1,17 @@
 description: Apple's on-device model on the Neural Engine, through apfel
-install: Install apfel from github.com/Arthur-Ficial/apfel.
+title: apfel
+install: Install it with `brew install apfel`.
 launch:
-  command: [apfel, --serve, --host, "{host}", --port, "{port}"]
+  command: [apfel, --serve, --host, "{host}", --port, "{port}", --max-concurrent, "{slots}"]
+  # This is 200 even while Apple Intelligence is off; the first request then fails with the reason.
   ready: /health
+  device: ane
 model: apple-foundationmodel
-sign: {path: /v1/models, pattern: '"id": ?"apple-foundationmodel"'}
+sign: {path: /v1/models, pattern: '"id" ?: ?"apple-foundationmodel"'}
 read:
   version: /health version
   context: /health context_window
-# It refuses fields that it does not support, so it gets the least that will do.
-body: {top_p: null}
+  model_available: /health model_available
 notes: The model runs in a system process, so the memory figure leaves it out. It has no completions endpoint.
+advice:
+  slots: Raise --max-concurrent (5); a request that waits 30 s is refused.

@@ -1,4 +1,5 @@
 description: llama-cpp-python's server, which comes with the llama extra
+title: llama_cpp.server
 tested: true
 weights: gguf
 launch:
@@ -8,7 +9,12 @@ launch:
             --interrupt_requests, "false", --verbose, "false", --n_batch, "{prefill_step}"]
   when:
     threads: [--n_threads, "{threads}", --n_threads_batch, "{threads}"]
+  device: metal
+  device_if: {cpu: '--n_gpu_layers[ =]0\b'}
 model: model
-sign: {path: /v1/models, pattern: '"owned_by": ?"me"'}
+sign: {path: /v1/models, pattern: 'server: uvicorn.*"owned_by": ?"me"'}
 body: {min_tokens: $min_tokens}
-notes: It serves one request at a time, and needs --interrupt_requests false to queue the rest. Raise --n_ctx for longer prompts.
+notes: It needs --interrupt_requests false, or a new request cuts off the running one.
+advice:
+  slots: It has no setting for more; llama-server has.
+  context: Raise --n_ctx.

@@ -10,11 +10,16 @@ launch:
   when:
     threads: [-t, "{threads}"]
     draft: [-md, "{draft}", --spec-type, draft-simple, --spec-draft-n-max, "{draft_tokens}"]
+  device: metal
+  device_if: {cpu: 'no usable GPU|offloaded 0/|(-ngl|gpu-layers)[ =]0\b|(-dev|--device)[ =]none'}
 model: model
 sign: {path: /v1/models, pattern: 'server: llama\.cpp|"owned_by": ?"llamacpp"'}
 read:
   version: /props build_info
+  quantization: /props model_ftype
   slots: /props total_slots
   context: /props default_generation_settings.n_ctx
 body: {ignore_eos: $exact}
-notes: Each slot gets the context (-c) divided by the slots (-np). Raise -np for more streams and -c for longer prompts.
+advice:
+  slots: Raise -np, and -c with it.
+  context: Raise -c, which the slots (-np) divide among them.

@@ -1,5 +1,6 @@
-description: LMDeploy
-install: Install LMDeploy and put it on the PATH, or use --url.
+description: LMDeploy, which runs on Linux and Windows only
+title: LMDeploy
+install: It does not run on a Mac; reach it with --url.
 weights: safetensors
 launch:
   command: [lmdeploy, serve, api_server, "{model}", --model-name, model, --server-name, "{host}",
@@ -8,3 +9,4 @@ launch:
 model: model
 sign: {path: /v1/models, pattern: '"owned_by": ?"lmdeploy"'}
 body: {ignore_eos: $exact}
+advice: {slots: Raise --max-batch-size., context: Raise --session-len.}

@@ -1,4 +1,5 @@
 description: mlx_lm.server, which comes with macbench
+title: mlx_lm.server
 tested: true
 weights: safetensors
 launch:
@@ -7,9 +8,16 @@ launch:
             --prefill-step-size, "{prefill_step}"]
   ready: /health
   env: {HF_HUB_OFFLINE: 1}
+  when:
+    # Left to itself, it quantizes nothing before the 5,000th token.
+    kv_bits: [--kv-bits, "{kv_bits}", --quantized-kv-start, 0]
+  one_slot_with: [kv_bits]
+  device: metal
 model: default_model
 default_model: default_model
 sign: {path: /v1/models, pattern: 'server: BaseHTTP.*access-control-allow-methods: \*'}
 # It ignores ignore_eos, but obeys a ban on the end tokens.
 ban_end_tokens: true
-notes: A seed, a draft model or --kv-bits turns its batching off. Any model name but default_model makes it load again.
+notes: Any model name but default_model makes it load again.
+advice:
+  slots: Raise --decode-concurrency. A seed, a draft model or a quantized cache turns its batching off.

@@ -1,4 +1,5 @@
 description: Ollama, with a store of its own that is deleted afterwards
+title: Ollama
 tested: true
 install: Install it with `brew install ollama`.
 weights: gguf
@@ -16,13 +17,30 @@ launch:
     OLLAMA_KEEP_ALIVE: -1
     OLLAMA_MAX_QUEUE: 8192
   files:
+    # An installed model may bring a context of its own, which would outrank the variable.
     Modelfile: |
       FROM "{model}"
       PARAMETER num_thread {threads}
+      PARAMETER num_ctx {context}
   setup:
     - [ollama, create, model, -f, Modelfile]
+  # It gives some architectures one slot, whatever it is told.
+  log: {slots: ' Parallel:(\d+)'}
+  device: metal
 model: model
-sign: {path: /v1/models, pattern: '"owned_by": ?"library"'}
+sign:
+  - {path: /v1/models, pattern: '"owned_by": ?"library"'}
+  - {path: /, pattern: Ollama is running}
 read:
   version: /api/version version
-notes: It cuts long prompts without a word; raise OLLAMA_CONTEXT_LENGTH. Raise OLLAMA_NUM_PARALLEL for more streams.
+  quantization: /api/tags models.name=$model.details.quantization_level
+read_warm:
+  context: /api/ps models.name=$model.context_length
+  gpu_bytes: /api/ps models.name=$model.size_vram
+loaded: /api/ps models.*.name
+unload: {path: /api/generate, body: {model: $model, keep_alive: 0}}
+cloud: /api/tags models.name=$model.remote_host
+skip: {path: /api/show, body: {model: $model}, pattern: '"capabilities": ?\[(?![^\]]*"completion")'}
+advice:
+  slots: Raise OLLAMA_NUM_PARALLEL; some architectures get one slot regardless.
+  context: Raise OLLAMA_CONTEXT_LENGTH.

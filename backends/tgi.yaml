@@ -1,4 +1,5 @@
-description: Hugging Face Text Generation Inference
+description: Hugging Face Text Generation Inference, now in maintenance mode
+title: TGI
 install: Install TGI and put text-generation-launcher on the PATH, or use --url.
 weights: safetensors
 launch:
@@ -10,3 +11,5 @@ sign: {path: /info, pattern: '"router": ?"text-generation-router"'}
 read:
   version: /info version
   context: /info max_total_tokens
+notes: Nothing holds its answers to the asked length.
+advice: {slots: Raise --max-concurrent-requests., context: Raise --max-total-tokens.}

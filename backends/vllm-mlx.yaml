@@ -2,6 +2,15 @@ description: vllm-mlx, with continuous batching
 install: Install vllm-mlx and put it on the PATH.
 weights: safetensors
 launch:
-  command: [vllm-mlx, serve, "{model}", --host, "{host}", --port, "{port}", --continuous-batching,
-            --max-num-seqs, "{slots}"]
+  # Its defaults decode 32 sequences at most, and end a request after 300 s.
+  command: [vllm-mlx, serve, "{model}", --served-model-name, model, --host, "{host}", --port, "{port}", --offline,
+            --continuous-batching, --max-num-seqs, "{slots}", --completion-batch-size, "{slots}",
+            --prefill-batch-size, "{prefill_slots}", --prefill-step-size, "{prefill_step}", --timeout, 86400]
+  env: {HOME: "{scratch}", HF_HUB_OFFLINE: 1}
+  device: metal
+model: model
 sign: {path: /v1/models, pattern: '"owned_by": ?"vllm-mlx"'}
+ban_end_tokens: true
+notes: It reports no cached tokens.
+advice:
+  slots: Pass --continuous-batching, and raise --max-num-seqs and --completion-batch-size.

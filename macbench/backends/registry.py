@@ -17,7 +17,12 @@ WeightFormat = Literal["gguf", "safetensors"]
 _ANYWHERE = frozenset({"temperature", "top_p", "tokenizer", "trust_remote_code"})
 _OVER_HTTP = _ANYWHERE | {"endpoint", "extra_body"}
 _IN_PROCESS = _ANYWHERE | {"quant", "slots", "kv_type", "prefill_step"}
-_SETTING_OF_PLACEHOLDER = {"total_context": "context", "prefill_slots": "slots", "draft": "draft_model"}
+_SETTING_OF_PLACEHOLDER = {
+    "total_context": "context",
+    "prefill_slots": "slots",
+    "draft": "draft_model",
+    "kv_bits": "kv_type",
+}
 
 
 class Opening(NamedTuple):

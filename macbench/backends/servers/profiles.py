@@ -1,5 +1,6 @@
 """Server profiles: how to start a server, how to recognise it and what to send it."""
 
+import re
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, Literal
@@ -13,11 +14,19 @@ from macbench.core import codes
 from macbench.core.findings import Finding
 from macbench.settings import yamlfile
 
+Device = Literal["metal", "cpu", "ane", "unknown"]
 
-class Sign(Struct, forbid_unknown_fields=True, kw_only=True):
-    """A reply that gives the server away: `pattern` is searched in its headers and body."""
+
+class Call(Struct, forbid_unknown_fields=True, kw_only=True):
+    """A GET, or with a body a POST. `$model` stands for the model's name."""
 
     path: str
+    body: dict[str, Any] | None = None
+
+
+class Sign(Call, forbid_unknown_fields=True, kw_only=True):
+    """A reply that gives something away: `pattern` is searched in its headers and body."""
+
     pattern: str
 
 
@@ -26,12 +35,18 @@ class Launch(Struct, forbid_unknown_fields=True, kw_only=True):
     ready: str = "/v1/models"
     env: dict[str, str | int] = {}
     files: dict[str, str] = {}  # written to the scratch folder first
+    links: dict[str, str] = {}  # made in the scratch folder first
     setup: list[list[str]] = []  # commands to run once it is ready
     when: dict[str, list[str | int]] = {}  # more arguments, each group only if that placeholder has a value
+    one_slot_with: list[str] = []  # placeholders that, with a value, turn its batching off
+    log: dict[str, str] = {}  # name: a pattern whose group is that setting, as the server's log gives it
+    device: Device = "unknown"  # what it uses on a Mac
+    device_if: dict[Device, str] = {}  # unless one of these patterns is in its command or its log
 
 
 class Profile(Struct, forbid_unknown_fields=True, kw_only=True):
     description: str
+    title: str = ""  # what people call it
     tested: bool = False
     install: str = ""
     weights: Literal["gguf", "safetensors", "own"] = "own"
@@ -39,11 +54,22 @@ class Profile(Struct, forbid_unknown_fields=True, kw_only=True):
     url: str | None = None  # of a server that the user starts
     model: str | None = None  # the name that a launched server answers to
     default_model: str | None = None  # the name to ask a running server for when the user gives none
-    sign: Sign | None = None
+    sign: Sign | list[Sign] | None = None
     read: dict[str, str] = {}  # name: "/path json.key"
+    read_warm: dict[str, str] = {}  # the same, for what is only known once the model has answered
+    loaded: str | None = None  # where it names the models that it holds in memory
+    unload: Call | None = None
+    cloud: str | None = None  # where it has a value for a model that it only relays
+    skip: Sign | None = None  # marks a listed model that does not chat
+    skip_names: list[str] = []  # never chosen unless named
     body: dict[str, Any] = {}
     ban_end_tokens: bool = False
     notes: str = ""
+    advice: dict[Literal["slots", "context"], str] = {}  # how to raise each; in findings it replaces the notes
+
+    @property
+    def signs(self) -> list[Sign]:
+        return [self.sign] if isinstance(self.sign, Sign) else self.sign or []
 
 
 def short(backend: str) -> str:
@@ -66,6 +92,13 @@ def load(name: str, other_names: Iterable[str] = ()) -> Profile:
         raise InputError(f"{path}: {error}. The page on servers describes each key.") from None
     if not profile.launch and not profile.url:
         raise InputError(f"{path} needs `launch` or `url`.")
+    patterns = [sign.pattern for sign in (*profile.signs, profile.skip) if sign]
+    patterns += [*profile.launch.log.values(), *profile.launch.device_if.values()] if profile.launch else []
+    for pattern in patterns:
+        try:
+            re.compile(pattern)
+        except re.error as error:
+            raise InputError(f"{path}: the pattern {pattern} is no regular expression ({error}).") from None
     return profile
 
 

@@ -1,17 +1,16 @@
 """Starting a server from its profile, and asking any server what it is."""
 
-import asyncio
 import contextlib
-import json
 import os
 import re
+import shlex
 import shutil
 import socket
 import subprocess
 import sys
 import tempfile
 import time
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, Any
@@ -22,14 +21,17 @@ from macbench.backends.remote.http import reason
 from macbench.backends.remote.reader import error_text
 from macbench.backends.remote.wire import Origin, is_loopback
 from macbench.backends.servers import profiles
-from macbench.backends.servers.profiles import Profile
+from macbench.backends.servers.inquiry import ASK_TIMEOUT_S, Answer, Inquiry, fetch, same_model, values_at
+from macbench.backends.servers.profiles import Device, Profile
 from macbench.base.children import Child
 from macbench.base.errors import InputError, RunError
+from macbench.base.text import HIDDEN
 from macbench.core import codes
 from macbench.core.findings import Finding
 from macbench.core.plan import EngineSettings
+from macbench.models import names
 
-_ASK_TIMEOUT_S = 10
+_SECRET_NAME = re.compile(r"(key|secret|password|auth|credentials?|token|hft)$", re.I)
 _START_TIMEOUT_S = 900
 
 
@@ -48,32 +50,46 @@ class Server:
 
     @property
     def lists_model(self) -> bool:
-        return bool({self.model, f"{self.model}:latest"} & set(self.listed))
+        return any(same_model(self.model, listed) for listed in self.listed)
 
-
-def _get(origin: Origin, path: str, timeout_s: float = _ASK_TIMEOUT_S) -> tuple[int, dict[bytes, bytes], bytes]:
-    # On a thread of its own, because a notebook already runs an event loop on this one.
-    with ThreadPoolExecutor(1) as pool:
-        return pool.submit(asyncio.run, origin.call(path, None, timeout_s)).result()
-
-
-def _json_at(body: bytes, dotted: str) -> Any:
-    try:
-        value = json.loads(body)
-        for key in filter(None, dotted.split(".")):
-            value = value[int(key)] if isinstance(value, list) else value[key]
-    except (ValueError, LookupError, TypeError, RecursionError):
-        return None
-    return value
+    @property
+    def title(self) -> str | None:
+        """Such as "Ollama 0.24", for a server that was recognised."""
+        if not self.profile:
+            return None
+        release = re.match(r"v?(\d+\.\d+)", str(self.facts.get("version")))
+        return " ".join(filter(None, [self.profile.title or self.name, release and release[1]]))
 
 
 def inspect(
     url: str, headers: dict[str, str], model: str | None, timeout_s: float, backend: str | None = None
 ) -> Server:
     """Check that the server answers, settle the model's name, and recognise the server unless `backend` names it."""
-    origin, timeout_s = Origin(url, headers), min(timeout_s, _ASK_TIMEOUT_S)
+    server, inquiry, listing = _recognise(url, headers, timeout_s, backend)
+    server.model = model or ""
+    _settle_model(server, listing.status, listing.body)
+    if server.profile:
+        server.facts = inquiry.facts(server.profile.read, server.listed_as or server.model)
+    return server
+
+
+def chat_models(url: str, headers: dict[str, str], timeout_s: float, backend: str | None = None) -> list[str]:
+    """The models that a server lists, less those that do not chat or that run in its maker's cloud."""
+    server, inquiry, _ = _recognise(url, headers, timeout_s, backend)
+    found = [name for name in dict.fromkeys(server.listed) if names.may_chat(name)]
+    if profile := server.profile:
+        found = [name for name in found if name not in profile.skip_names]
+        found = [name for name in found if not (profile.cloud and inquiry.values(profile.cloud, name))]
+        found = [name for name in found if not (profile.skip and inquiry.shows(profile.skip, name))]
+    return found
+
+
+def _recognise(
+    url: str, headers: dict[str, str], timeout_s: float, backend: str | None
+) -> tuple[Server, Inquiry, Answer]:
+    origin, timeout_s = Origin(url, headers), min(timeout_s, ASK_TIMEOUT_S)
     try:
-        listing = _get(origin, "models", timeout_s)
+        listing = fetch(origin, "models", timeout_s)
     except OSError as error:
         raise RunError(
             f"Cannot reach {url.partition('?')[0]}: {reason(error)}. Start the server, or check --url."
@@ -85,43 +101,18 @@ def inspect(
         raise RunError(
             f"The server redirects to {reply_headers.get(b'location', b'').decode('latin-1')}. Use that as --url."
         )
-    entries = _json_at(body, "data") if status == 200 else None
-    listed = (
-        [str(entry["id"]) for entry in entries if isinstance(entry, dict) and "id" in entry]
-        if isinstance(entries, list)
-        else []
-    )
-    replies = {"/v1/models": listing}
-
-    def ask(path: str) -> tuple[int, dict[bytes, bytes], bytes]:
-        if path not in replies:
-            try:
-                replies[path] = _get(origin, path, min(timeout_s, 2))
-            except OSError:
-                replies[path] = (0, {}, b"")
-        return replies[path]
-
-    server = Server(url, model or "", listed=listed)
+    server = Server(url, "", listed=list(map(str, values_at(body, "data.*.id"))) if status == 200 else [])
+    inquiry = Inquiry(origin, min(timeout_s, 2), listing)
     candidates = {backend: profiles.load(backend)} if backend else profiles.readable(server.findings)
     for name, profile in candidates.items():
-        if backend or (profile.sign and _shows(ask(profile.sign.path), profile.sign.pattern)):
+        if backend or any(map(inquiry.shows, profile.signs)):
             server.name, server.profile = profiles.short(name), profile
-            for key, place in profile.read.items():
-                path, _, dotted = place.partition(" ")
-                if isinstance(value := _json_at(ask(path)[2], dotted), str | int | float):
-                    server.facts[key] = value
             break
-    _settle_model(server, listed, status, body)
-    return server
+    return server, inquiry, listing
 
 
-def _shows(reply: tuple[int, dict[bytes, bytes], bytes], pattern: str) -> bool:
-    status, headers, body = reply
-    text = b"".join(b"%s: %s\n" % pair for pair in headers.items()) + body[:65536]
-    return status == 200 and bool(re.search(pattern, text.decode(errors="replace"), re.S))
-
-
-def _settle_model(server: Server, listed: list[str], status: int, body: bytes) -> None:
+def _settle_model(server: Server, status: int, body: bytes) -> None:
+    listed = server.listed
     default = server.profile.default_model if server.profile else None
     if server.model:
         if listed and server.model != default and not server.lists_model:
@@ -131,10 +122,14 @@ def _settle_model(server: Server, listed: list[str], status: int, body: bytes) -
         server.model, server.listed_as = default or listed[0], listed[0]
     elif default:
         server.model = default
+        if default in listed:
+            return
         message = "The server does not say which model it has loaded."
         server.findings.append(codes.MODEL_NOT_LISTED.of(message, "Name it as MODEL, as the server was given it."))
     elif listed:
-        raise InputError(f"The server lists {len(listed)} models. Name one as MODEL: {', '.join(listed[:8])}.")
+        raise InputError(
+            f"The server lists {len(listed)} models. Give --all-models, or name one as MODEL: {', '.join(listed[:8])}."
+        )
     elif status == 404:
         raise RunError("The server has no list of models at this address. Name the model as MODEL, or check --url.")
     else:
@@ -179,18 +174,64 @@ class Managed:
         self._scratch = tempfile.TemporaryDirectory(prefix="macbench-", ignore_cleanup_errors=True)
         self._values = values | {"host": "127.0.0.1", "port": port, "scratch": self._scratch.name}
         self._children: list[Child] = []
-        self.model = self._fill(profile.model or "{model}")
+        self._answers_to = profile.model or "{model}"
 
-    def _fill(self, template: str | int) -> str:
+    @property
+    def model(self) -> str:
+        return self._fill(self._answers_to)
+
+    def serve_installed(self, place: Callable[[Path], str]) -> None:
+        """`place` puts the model in the server's own store, and gives its name there."""
+        self._values["model"] = place(Path(self._scratch.name, "models"))
+
+    def _fill(self, template: str | int, values: dict[str, Any] | None = None) -> str:
         """Placeholders are replaced in one pass and nothing goes through a shell, so a value stays a value."""
-        return re.sub(r"\{(\w+)\}", lambda match: str(self._values.get(match[1], match[0])), str(template))
+        values = values or self._values
+        return re.sub(r"\{(\w+)\}", lambda match: str(values.get(match[1], match[0])), str(template))
 
     def settings(self) -> dict[str, Any]:
         """The settings that the profile passes on, and no others."""
         used = set(re.findall(r"\{(\w+)\}", repr(self._launch)))
         used |= {"context"} if "total_context" in used else set()
-        names = ("slots", "context", "threads", "kv_type", "prefill_step")
-        return {name: self._values[name] for name in names if name in used and self._values.get(name)}
+        used |= {"kv_type"} if "kv_bits" in used else set()
+        known = ("slots", "context", "threads", "kv_type", "prefill_step")
+        passed = {name: self._values[name] for name in known if name in used and self._values.get(name)}
+        return passed | ({"slots": 1} if any(map(self._values.get, self._launch.one_slot_with)) else {})
+
+    def logged(self, log: str) -> dict[str, Any]:
+        """The settings that its log gives, each at its last mention."""
+        found = {name: re.findall(pattern, log) for name, pattern in self._launch.log.items()}
+        last = {name: str(texts[-1]) for name, texts in found.items() if texts}
+        return {name: int(text) if text.isdecimal() else text for name, text in last.items()}
+
+    def device(self, log: str) -> Device:
+        said = f"{self.command_line()}\n{log}"
+        shown = (device for device, pattern in self._launch.device_if.items() if re.search(pattern, said))
+        return next(shown, self._launch.device)
+
+    def _arguments(self) -> list[str | int]:
+        launch = self._launch
+        return [
+            *launch.command,
+            *(word for key, words in launch.when.items() if self._values.get(key) for word in words),
+        ]
+
+    def command_line(self) -> str:
+        """With its environment, and fit to store: no secret, no folder, and nothing that changes at each start."""
+        values = self._values | {"port": "PORT", "scratch": "SCRATCH", "python": "python"}
+        values |= {key: names.short(values[key]) for key in ("model", "draft") if os.path.exists(values.get(key) or "")}
+        words = [f"{key}={value}" for key, value in self._launch.env.items()] + self._arguments()
+        shown, secret_follows = [], False
+        for word in (self._fill(word, values) for word in words):
+            name, equals, _ = word.partition("=")
+            named_secret = bool(_SECRET_NAME.search(name))
+            if secret_follows:
+                word = HIDDEN
+            elif equals and named_secret:
+                word = f"{name}={HIDDEN}"
+            secret_follows = named_secret and not equals and word.startswith("-")
+            shown.append(word)
+        return shlex.join(shown)
 
     def _spawn(self, command: list[Any]) -> Child:
         launch = self._launch
@@ -209,12 +250,15 @@ class Managed:
         launch, began = self._launch, time.monotonic()
         for name, text in launch.files.items():
             Path(self._scratch.name, name).write_text(self._fill(text))
-        extra = [word for key, words in launch.when.items() if self._values.get(key) for word in words]
-        self.child = self._spawn([*launch.command, *extra])
+        for name, original in launch.links.items():
+            link = Path(self._scratch.name, name)
+            link.parent.mkdir(parents=True, exist_ok=True)
+            link.symlink_to(self._fill(original))
+        self.child = self._spawn(self._arguments())
         origin = Origin(self.url, {})
         while self.child.process.poll() is None and time.monotonic() - began < _START_TIMEOUT_S:
             with contextlib.suppress(OSError):
-                if _get(origin, launch.ready)[0] == 200:
+                if fetch(origin, launch.ready).status == 200:
                     break
             time.sleep(0.05)
         else:

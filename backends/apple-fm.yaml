@@ -1,0 +1,15 @@
+description: Apple's on-device model, through `fm serve`
+title: fm serve
+install: It comes with macOS 27; run `sudo fm license` once.
+launch:
+  command: [fm, serve, --host, "{host}", --port, "{port}"]
+  device: ane
+model: system
+default_model: system
+sign: {path: /v1/models, pattern: '"owned_by" ?: ?"Apple"'}
+skip_names: [pcc]  # runs in Apple's cloud
+# It ignores max_tokens.
+body: {max_completion_tokens: $max_tokens}
+notes: The model runs in a system process, so the memory figure leaves it out.
+advice:
+  slots: It has no setting for more.
