@@ -50,6 +50,9 @@ SLOW_CONNECT = WORK.add("slow_connect", "warning", "Connecting took a second or 
 CLIENT_LAG = WORK.add("client_lag", "warning", "macbench fell behind its schedule; invalid if most requests were late",
     "Lower --rate, or free a core.")
 OVERLOADED = WORK.add("overloaded", "warning", "The queue kept growing", "Lower --rate.")
+SETTING_IGNORED = WORK.add("setting_ignored", "warning",
+    "The engine reports another value than was asked for; invalid where sides are set against each other",
+    "Check the other settings, and the engine's log in the trial's folder.")
 MODEL_NOT_LISTED = WORK.add("model_not_listed", "warning", "The server may be answering with another model",
     "Check the name.")
 FEW_SAMPLES = WORK.add("few_samples", "note", "Too few requests for a percentile; a warning with --slo",
@@ -98,6 +101,8 @@ PRECISION_DIFFERS = COMPARISONS.add("precision_differs", "warning", "The builds 
 QUALITY_DIFFERS = COMPARISONS.add("quality_differs", "warning", "The builds predict differently",
     "Weigh that against speed.")
 DIFFERENT_MODELS = COMPARISONS.add("different_models", "warning", "The sides are different models")
+PREFILL_PASS = COMPARISONS.add("prefill_pass", "note", "The engines were given the same number of prompt tokens a pass",
+    "--prefill-step changes that for both, and --ubatch for llama.cpp alone, whose own default is 512.")
 QUALITY_UNKNOWN = COMPARISONS.add("quality_unknown", "warning", "Quality was not measured")
 WEIGHTS_UNKNOWN = COMPARISONS.add("weights_unknown", "note", "A server's weights cannot be seen")
 UNEQUAL_WORK = COMPARISONS.add("unequal_work", "warning",

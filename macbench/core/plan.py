@@ -95,16 +95,20 @@ class EngineSettings(Struct, kw_only=True):
     threads: int | None = None
     kv_type: str = "f16"
     prefill_step: int = 2048
+    ubatch: int | None = None
+    flash_attn: str | None = None
     slots: int | None = None
     context: int | None = None
     temperature: float = 0.0
     top_p: float = 1.0
+    speculation: str | None = None
     draft_model: str | None = None
     draft_tokens: int = 3
     tokenizer: str | None = None
     trust_remote_code: bool = False
     endpoint: str = "chat"
     extra_body: dict[str, Any] = {}
+    server_args: str = ""
 
     def slots_for(self, point: Point) -> int:
         wanted = point.concurrency or self.slots or OPEN_LOOP_SLOTS
@@ -120,6 +124,8 @@ class Target(Struct, kw_only=True):
     quant: str | None = None
     url: str | None = None
     engine: EngineSettings
+    asked: list[str] = []  # the engine settings that were given, as against left at their defaults
+    variant: dict[str, Any] = {}  # those of them that were given several values, and this target's own
     points: list[Point]
 
 
