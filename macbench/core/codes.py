@@ -106,11 +106,14 @@ PREFILL_PASS = COMPARISONS.add("prefill_pass", "note", "The engines were given t
 QUALITY_UNKNOWN = COMPARISONS.add("quality_unknown", "warning", "Quality was not measured")
 WEIGHTS_UNKNOWN = COMPARISONS.add("weights_unknown", "note", "A server's weights cannot be seen")
 UNEQUAL_WORK = COMPARISONS.add("unequal_work", "warning",
-    "Answers differed in length, so only decode and prompt speeds compare")
+    "Answers differed in length, so throughput and energy are not compared")
 DRIFT = COMPARISONS.add("drift", "warning", "Speed changed steadily over the trials", "Raise --cooldown to lessen it.")
 UNLIKE_POINTS = COMPARISONS.add("unlike_points", "note", "`diff` left out points that only one run has")
-UNLIKE_RAILS = COMPARISONS.add("unlike_rails", "warning", "The runs measured energy differently, so it is not compared")
+UNLIKE_RAILS = COMPARISONS.add("unlike_rails", "warning", "Energy was measured differently, so it is not compared")
 ONE_TRIAL = COMPARISONS.add("one_trial", "warning", "One trial gives no interval", "Use --trials 3 or more.")
+WITHIN_NOISE = COMPARISONS.add("within_noise", "warning",
+    "A figure is past the threshold of --fail-on-regression, but not by more than noise could explain",
+    "Use `macbench compare`, more --trials, or on a steady machine a lower --run-noise.")
 EXTRAPOLATED = COMPARISONS.add("extrapolated", "warning", "An estimate goes beyond what was measured",
     "Measure nearer to it.")
 NEAR_CAPACITY = COMPARISONS.add("near_capacity", "warning", "An estimated load is near or over capacity",

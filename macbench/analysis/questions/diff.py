@@ -110,6 +110,8 @@ def _gate(result: Diff, threshold: float) -> None:
                 result.regressions.append(text)
             else:
                 doubtful.append(text)
+    if doubtful:
+        result.findings.append(codes.WITHIN_NOISE.of(f"Noise could explain that {'; and that '.join(doubtful[:3])}."))
 
 
 def _facts(summary: Summary, point: PointSummary) -> dict[str, Any]:
