@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import shlex
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, get_args
@@ -12,8 +13,9 @@ from macbench.base import paths
 from macbench.base.errors import InputError, RunError
 from macbench.base.text import scrub
 from macbench.core import codes, store
-from macbench.core.plan import Kind
+from macbench.core.plan import Kind, Plan
 from macbench.core.progress import Progress
+from macbench.core.records import Machine
 from macbench.core.summary import Summary
 from macbench.report import archive
 from macbench.settings import config as configs
@@ -22,6 +24,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from macbench.analysis.run import Analysis
+    from macbench.planning.secrets import Private
     from macbench.runner.execution import Outcome
 
 
@@ -121,6 +124,28 @@ def _as_running(summary: Summary) -> None:
         findings[:] = dict.fromkeys(running if found.code == running.code else found for found in findings)
 
 
+def planned(
+    kind: Kind,
+    options: dict[str, Any],
+    preset: str | None,
+    config: str | Path | None,
+    out: str | Path | None,
+    resume: str | Path | None,
+    machine: Machine,
+) -> tuple[Plan, "Private", Path]:
+    """The plan, and the folder to make its run in or, with `resume`, the run's own."""
+    from macbench.planning import resolve, secrets
+
+    flags = configs.check_flags(options)
+    if not resume:
+        path = Path(config).expanduser() if config else None
+        return *resolve.make(kind, flags, preset, path, machine), paths.results_dir(out)
+    if preset or config:
+        raise InputError("A resumed run keeps its own plan. Leave out --preset and --config.")
+    plan = store.read_record(place := store.locate(resume, out)).plan
+    return plan, secrets.resumed(plan, flags), place
+
+
 def measure(
     kind: Kind,
     options: dict[str, Any],
@@ -130,27 +155,23 @@ def measure(
     resume: str | Path | None,
     progress: Progress,
 ) -> tuple["Outcome", "Analysis"]:
-    from macbench.planning import resolve
     from macbench.runner import execution
     from macbench.telemetry.machine import identify
 
-    flags, machine = configs.check_flags(options), identify()
-    if resume:
-        if preset or config:
-            raise InputError("A resumed run keeps its own plan. Leave out --preset and --config.")
-        plan = store.read_record(place := store.locate(resume, out)).plan
-        private = resolve.resumed(plan, flags)
-    else:
-        place = paths.results_dir(out)
-        plan, private = resolve.make(kind, flags, preset, Path(config).expanduser() if config else None, machine)
+    machine = identify()
+    plan, private, place = planned(kind, options, preset, config, out, resume, machine)
     outcome = execution.execute(plan, private, machine, place, progress, resuming=bool(resume))
-    with opened(outcome.folder) as analysis:
-        try:
-            save_summary(analysis)
-            save_page([analysis], outcome.folder / "report.html")
-        except RunError as error:
-            progress.warn(codes.NOT_SAVED.of("The summary and the report were not saved;"))
-            outcome.error = outcome.error or error
+    try:
+        with opened(outcome.folder) as analysis:
+            try:
+                save_summary(analysis)
+                save_page([analysis], outcome.folder / "report.html")
+            except RunError as error:
+                progress.warn(codes.NOT_SAVED.of("The summary and the report were not saved;"))
+                outcome.error = outcome.error or error
+    except KeyboardInterrupt:
+        progress.say(f"The measurements are saved. To see them: macbench report {shlex.quote(str(outcome.folder))}")
+        raise
     return outcome, analysis
 
 

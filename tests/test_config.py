@@ -15,7 +15,7 @@ from virtual import MACHINE
 import macbench
 from macbench.base import paths, units
 from macbench.base.text import scrub
-from macbench.planning import resolve
+from macbench.planning import resolve, secrets
 from macbench.settings import config
 
 MAC = replace(MACHINE, metal=True)
@@ -60,10 +60,10 @@ def test_secrets_and_homes_stay_out_of_a_plan_and_must_be_given_again():
     }
     made = plan("compare", **flags)
     assert "sk-1234" not in repr(made) and "route" not in repr(made) and made.targets[0].url != made.targets[1].url
-    assert len(resolve.resumed(made, config.check_flags(flags)).urls) == 2
+    assert len(secrets.resumed(made, config.check_flags(flags)).urls) == 2
     for name in flags:
         with pytest.raises(macbench.InputError, match="again"):
-            resolve.resumed(made, config.check_flags({name: flags[name]}))
+            secrets.resumed(made, config.check_flags({name: flags[name]}))
     assert scrub("file:///Users/bob/x \x1b[1m/home/bob/y /Users/Shared/z") == "file://~/x \x1b[1m~/y /Users/Shared/z"
 
 
@@ -180,7 +180,11 @@ def test_a_user_s_own_profile_is_listed_and_every_shipped_one_loads(tmp_path):
     (folder := tmp_path / "config" / "macbench" / "backends").mkdir(parents=True)
     (folder / "mine.yaml").write_text("description: My server\nurl: http://127.0.0.1:1/v1\n")
     listed = {row["backend"]: row["what"] for row in json.loads(cli("list", "--json").stdout)["backends"]}
-    assert len(listed) == 15 and listed["mine"] == "My server (untested)" and "untested" not in listed["ollama"]
+    assert (
+        len(listed) == 2 + len(paths.yaml_files("backends"))
+        and listed["mine"] == "My server (untested)"
+        and "untested" not in listed["ollama"]
+    )
 
 
 @given(

@@ -18,6 +18,10 @@ def cache_dir() -> Path:
     return Path(os.environ.get("MACBENCH_CACHE") or default).expanduser()
 
 
+def config_dir() -> Path:
+    return Path(os.environ.get("XDG_CONFIG_HOME") or "~/.config").expanduser() / "macbench"
+
+
 def results_dir(given: str | Path | None = None) -> Path:
     return Path(given or os.environ.get("MACBENCH_RESULTS") or "results").expanduser()
 
@@ -26,5 +30,5 @@ def yaml_files(kind: Literal["backends", "workloads"]) -> dict[str, Path]:
     """Server profiles or presets by name. The user's own take precedence over the shipped ones."""
     in_wheel = _PACKAGE / "data" / kind
     shipped = in_wheel if in_wheel.is_dir() else _PACKAGE.parent / kind
-    own = Path(os.environ.get("XDG_CONFIG_HOME") or "~/.config").expanduser() / "macbench" / kind
-    return {path.stem: path for folder in (shipped, own) for path in sorted(folder.glob("*.y*ml"))}
+    folders = (shipped, config_dir() / kind)
+    return {path.stem: path for folder in folders for path in sorted(folder.glob("*.[yY]*[mM][lL]"))}

@@ -5,7 +5,7 @@ import re
 
 _NUMBER = r"(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?"
 _SECONDS = {"ms": 1e-3, "s": 1, "sec": 1, "second": 1, "m": 60, "min": 60, "minute": 60, "h": 3600, "hr": 3600}
-_SECONDS |= {"hour": 3600, "": 1}
+_SECONDS |= {"hour": 3600, "d": 86400, "day": 86400, "": 1}
 MAX_COUNT = 2**24
 MAX_DURATION_S = 7 * 86400
 
@@ -41,8 +41,9 @@ def count(text: str, least: int = 1) -> int:
 
 
 def duration_s(text: str, zero: bool = False) -> float:
-    """`90`, `90s`, `250ms`, `10m`, `10 minutes` or `1h30m`."""
-    rest, total, parts = text.strip().lower(), 0.0, 0
+    """`90`, `90s`, `250ms`, `10m`, `10 minutes`, `1h30m`, `2d`, or `1:30` as `clock` writes it."""
+    rest = re.sub(r"^(\d+):([0-5]\d):([0-5]\d)$", r"\1h\2m\3s", text.strip().lower())
+    rest, total, parts = re.sub(r"^(\d+):([0-5]\d)$", r"\1m\2s", rest), 0.0, 0
     while match := re.match(rf"({_NUMBER}) *([a-z]*) *", rest[:64], re.ASCII):
         unit = match[2] if match[2] in _SECONDS else match[2].removesuffix("s")
         # The 30 of "1h30" has no certain unit.
@@ -66,8 +67,13 @@ def share(text: str) -> float:
 
 
 def split_list(text: str) -> list[str]:
-    if re.search(r"\d,0\d\d(?![\d.])", text):
-        raise ValueError("commas separate values, so write numbers without them, such as 1024")
+    for thousands, rest in re.findall(r"(?<![\d.])(?=(\d+),(\d{3})(?![\d.]))", text):
+        # 8,192 is a length, but 64,512 is two.
+        is_length = len(thousands) <= 3 and int(thousands + rest) % 512 == 0 and int(rest).bit_count() > 1
+        if rest.startswith("0") or is_length:
+            raise ValueError(
+                f"commas separate values, so write {thousands}{rest} for one number, or '{thousands}, {rest}' for two"
+            )
     return [item.strip() for item in text.split(",") if item.strip()] or [""]
 
 

@@ -1,22 +1,24 @@
-"""--dry-run: the plan, and what it would download."""
+"""--dry-run: the plan, what it would download, and the least time that it would take."""
 
-from pathlib import Path
 from typing import Any
 
+from macbench import api
 from macbench.base import units
 from macbench.base.errors import MacbenchError
 from macbench.cli.output import console, print_json
 from macbench.core import codes
-from macbench.core.plan import Kind
-from macbench.planning import resolve
+from macbench.core.plan import Kind, Plan
 from macbench.report import terminal
 from macbench.runner import provision
-from macbench.settings import config
 from macbench.telemetry.machine import identify
+from macbench.workloads import datasets
 
 
-def show(kind: Kind, options: dict[str, Any], preset: str | None, path: Path | None, as_json: bool) -> None:
-    plan, private = resolve.make(kind, config.check_flags(options), preset, path, identify())
+def show(kind: Kind, options: dict[str, Any], preset: Any, config: Any, out: Any, resume: Any, as_json: bool) -> None:
+    plan, private, _ = api.planned(kind, options, preset, config, out, resume, identify())
+    points = [point for target in plan.targets for point in target.points]
+    for name in filter(None, dict.fromkeys(map(datasets.file_of, points))):
+        datasets.check(name)
     findings, downloads = list(plan.findings), dict[str, int | None]()
     for target in plan.targets:
         try:
@@ -25,40 +27,40 @@ def show(kind: Kind, options: dict[str, Any], preset: str | None, path: Path | N
         except MacbenchError as error:
             downloads[target.label] = None
             findings.append(codes.UNAVAILABLE.of(f"{target.label}: {error}"))
-    points, known = sum(len(target.points) for target in plan.targets), sum(filter(None, downloads.values()))
+    known, all_known = sum(filter(None, downloads.values())), None not in downloads.values()
+    # A search may stop at its first load, and a trial with a count of requests may end at any time.
+    certain = [target.points[0] for target in plan.targets] if plan.order == "search" else points
+    least_s = plan.trials * sum(point.duration_s or 0 for point in certain if not point.requests) or None
     if as_json:
-        print_json(
-            {
-                "plan": plan,
-                "points": points,
-                "download_bytes": None if None in downloads.values() else known,
-                "findings": findings,
-            }
-        )
+        sizes = {"points": len(points), "download_bytes": known if all_known else None, "least_duration_s": least_s}
+        print_json({"plan": plan, **sizes, "findings": findings})
     else:
-        for target in plan.targets:
-            console().print(
-                terminal.line(
-                    " ".join(
-                        dict.fromkeys(filter(None, [target.model, target.quant, "on", target.url or target.backend]))
-                    ),
-                    "bold",
-                )
-            )
-            for point in target.points:
-                stops = [
-                    units.plural(point.requests, "request") if point.requests else "",
-                    f"{point.duration_s:g} s" if point.duration_s else "",
-                ]
-                console().print(terminal.line(f"  {point.describe()}, {' or '.join(filter(None, stops))}"))
-        download = (
-            "size unknown"
-            if None in downloads.values() and not known
-            else "at least " * (None in downloads.values()) + units.size(known)
-        )
-        console().print(
-            terminal.line(
-                f"{units.plural(points, 'point')}, {units.plural(plan.trials, 'trial')} of each. Download: {download}."
-            )
-        )
+        _show_targets(plan)
+        download = units.size(known)
+        if not all_known:
+            download = f"at least {download}" if known else "size unknown"
+        total = f"{units.plural(len(points), 'point')}, {units.plural(plan.trials, 'trial')} of each."
+        time = f" Time: at least {_span(least_s)}." if least_s else ""
+        console().print(terminal.line(f"{total} Download: {download}.{time}"))
     terminal.show_findings(console(stderr=True), findings)
+
+
+def _show_targets(plan: Plan) -> None:
+    for target in plan.targets:
+        title = " ".join(filter(None, [target.model, target.quant, "on", target.url or target.backend]))
+        if len(plan.targets) > 1 and not all(word in title for word in target.label.split()):
+            title += f", as {target.label}"
+        console().print(terminal.line(title, "bold"))
+        for point in target.points:
+            stops = [
+                units.plural(point.requests, "request") if point.requests else "",
+                f"{point.duration_s:g} s" if point.duration_s else "",
+            ]
+            console().print(terminal.line(f"  {point.describe()}, {' or '.join(filter(None, stops))}"))
+
+
+def _span(seconds: float) -> str:
+    for unit, size in (("days", 86400), ("hours", 3600), ("minutes", 60)):
+        if seconds >= 2 * size:
+            return f"{units.figure(seconds / size)} {unit}"
+    return f"{seconds:g} s"

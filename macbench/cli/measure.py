@@ -4,7 +4,6 @@ import inspect
 import os
 import shlex
 from collections.abc import Callable
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import typer
@@ -33,7 +32,7 @@ def command(kind: "Kind") -> Callable[..., None]:
         if dry_run:
             from macbench.cli import dry
 
-            return dry.show(kind, given, preset, config and Path(config).expanduser(), as_json)
+            return dry.show(kind, given, preset, config, out, resume, as_json)
         raise typer.Exit(_measure(kind, given, preset, config, out, resume, as_json))
 
     def parameter(name: str, annotation: Any, default: Any) -> inspect.Parameter:

@@ -17,7 +17,7 @@ from macbench.core.findings import Finding
 from macbench.core.plan import Plan
 from macbench.core.progress import Progress
 from macbench.core.records import FORMAT, Machine, RunRecord
-from macbench.planning.resolve import Private
+from macbench.planning.secrets import Private
 from macbench.runner import provision, resume
 from macbench.runner.rig import Rig
 from macbench.runner.supervisor import supervise

@@ -20,7 +20,7 @@ from macbench.models import llama, names
 from macbench.models.stores import hub, ollama
 from macbench.models.stores import registry as stores
 from macbench.models.stores.files import ModelFiles
-from macbench.planning.resolve import Private
+from macbench.planning.secrets import Private
 from macbench.telemetry.machine import usable_memory_bytes
 from macbench.workloads.trial import beyond_context
 

@@ -11,7 +11,7 @@ from macbench.base.text import scrubbed
 from macbench.core import integrity
 from macbench.core.records import Machine, Prepared
 from macbench.core.store import StoredRun
-from macbench.planning.resolve import Private
+from macbench.planning.secrets import Private
 from macbench.runner.provision import Provision
 from macbench.runner.supplies import Supplies
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from macbench.base.errors import MacbenchError
 from macbench.core.plan import Plan, Point
 from macbench.core.records import Machine
-from macbench.planning.resolve import Private
+from macbench.planning.secrets import Private
 from macbench.runner.provision import Provision, tokens_of
 from macbench.workloads.sources.items import Item
 

@@ -14,6 +14,7 @@ from macbench.settings.yamlfile import Section, suggestion
 Settings = dict[str, Any]
 _PLURALS = {"models": "model", "backends": "backend", "urls": "url", "quants": "quant", "quantizations": "quant"}
 _WORKLOAD_KEYS = {name for name, option in OPTIONS.items() if option.scope == "workload"}
+_MAY_BE_PATHS = ("dataset", "task", "backend", "draft_model", "tokenizer")
 _MODEL_KEYS = {"name", "temperature", "top_p", "output_tokens"}
 
 
@@ -31,7 +32,7 @@ def check(name: str, value: Any, place: str) -> Any:
         return OPTIONS[name].read(value)
     except ValueError as error:
         shown = ",".join(map(str, value)) if isinstance(value, list) else str(value)
-        hidden = value is None or name in ("header", "extra_body") or "@" in shown
+        hidden = value is None or name in ("header", "extra_body", "server_args") or "@" in shown
         raise InputError(f"{place}{'' if hidden else f' {shown[:60]!r}'}: {error}.") from None
 
 
@@ -79,8 +80,12 @@ def _config(section: Section, allowed: set[str], folder: Path) -> Config:
                 model = _beside(check("model", own.pop("name", None), f"{place}: model")[0], folder)
                 config.settings.setdefault("model", []).append(model)
                 config.by_model[model] = own
-        elif name == "dataset":
-            config.settings[name] = [_beside(item, folder) for item in check(name, value, f"{place}: {key}")]
+        elif name in _MAY_BE_PATHS:
+            config.settings[name] = [
+                # A bare word is the name of a task or a backend, whatever lies beside the config.
+                item if not item or (name in ("task", "backend") and "." not in item) else _beside(item, folder)
+                for item in check(name, value, f"{place}: {key}")
+            ]
         else:
             config.settings[name] = check(name, value, f"{place}: {key}")
     return config
@@ -106,6 +111,8 @@ def schema() -> dict[str, Any]:
     def shape(name: str) -> dict[str, Any]:
         option = OPTIONS[name]
         kinds = ["boolean"] if option.parse is switch else ["string", "number"]
+        if name == "flash_attn":  # editors that follow YAML 1.1 read on and off as booleans
+            kinds.append("boolean")
         one: dict[str, Any] = {"type": [*kinds, "object"] if name in ("slo", "extra_body") else kinds}
         if name == "model":
             one = {"anyOf": [one, properties(_MODEL_KEYS) | {"required": ["name"]}]}

@@ -1,7 +1,9 @@
 """Every setting, stated once. Command-line flags, config keys and the config's JSON Schema come from this table."""
 
+import contextlib
 import json
 import re
+import shlex
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -29,22 +31,36 @@ class Option:
 
     def read(self, value: Any) -> Any:
         """The checked value of a flag or a config key."""
-        if isinstance(value, dict) and self.parse in (_json_object, units.slo_ms):
-            as_json = self.parse is _json_object
-            value = json.dumps(value) if as_json else ",".join(f"{key}={limit}" for key, limit in value.items())
-        items = list(value) if isinstance(value, list | tuple) and self.many else [value]
-        if not items or any(isinstance(item, list | tuple | dict) or item is None for item in items):
-            raise ValueError("expected a value or a list of values" if self.many else "expected one value")
-        texts = [str(item).strip() for item in items]
+        items = value if isinstance(value, list | tuple) and self.many else [value]
+        texts = [self._text(item) for item in items]
         if self.many == "commas":
             texts = [part for text in texts for part in units.split_list(text)]
-        if not all(texts):
+        if not texts or not (all(texts) or self.parse is _arguments):
             raise ValueError("expected a value")
         return [self.parse(text) for text in texts] if self.many else self.parse(texts[0])
 
+    def _text(self, item: Any) -> str:
+        if isinstance(item, dict) and self.parse is _json_object:
+            return json.dumps(item)
+        if isinstance(item, dict) and self.parse is units.slo_ms:
+            return ",".join(f"{key}={limit}" for key, limit in item.items())
+        if item is None or isinstance(item, list | tuple | dict):
+            raise ValueError("expected a value or a list of values" if self.many else "expected one value")
+        return str(item).strip()
+
+    def write(self, value: Any) -> str:
+        """One value as it would be typed."""
+        if self.parse is units.slo_ms:
+            return ",".join(f"{key}={limit:g}ms" for key, limit in value.items())
+        if self.parse is _json_object:
+            return json.dumps(value, separators=(",", ":"), ensure_ascii=False)
+        if isinstance(value, float):
+            return f"{value:.12g}"
+        return "none" if value is None else str(value)
+
 
 def switch(text: str) -> bool:
-    return _choice("true", "false")(text) == "true"
+    return _choice("true", "false", "yes", "no", "on", "off")(text) in ("true", "yes", "on")
 
 
 def _choice(*names: str) -> Callable[[str], str]:
@@ -79,6 +95,29 @@ def _json_object(text: str) -> dict[str, Any]:
     if not isinstance(value, dict):
         raise ValueError("""expected a JSON object, such as '{"top_k": 20}'""")
     return value
+
+
+def _flash_attn(text: str) -> str:
+    """A config or a program may say true or false."""
+    return _choice("on", "off", "auto")({"true": "on", "false": "off"}.get(text.lower(), text))
+
+
+def _speculation(text: str) -> str:
+    """The kinds differ from build to build, and the server refuses one that it lacks."""
+    if not re.fullmatch(r"none|(draft|ngram)-[a-z0-9-]+", text.lower()):
+        raise ValueError("expected none, or a kind such as draft-simple, draft-mtp or ngram-mod")
+    return text.lower()
+
+
+def _model_or_none(text: str) -> str | None:
+    return None if text.lower() == "none" else text
+
+
+def _arguments(text: str) -> str:
+    with contextlib.suppress(ValueError):
+        if not text or (shlex.split(text)[0].startswith("-") and text.isprintable()):
+            return text
+    raise ValueError("expected one side's arguments as one text, such as '-fa on -ub 1024', with quotes closed")
 
 
 def _header(text: str) -> str:
@@ -125,20 +164,31 @@ _TABLE = [
     Option("requests", "workload", units.count, "N", "Requests per trial."),
     Option("duration", "workload", units.duration_s, "TIME", "Length of a trial, such as 90s (a soak: 10m)."),
 
-    Option("threads", "engine", _within(units.count, 512), "N", "CPU threads for llama.cpp."),
-    Option("kv_type", "engine", _choice("f16", "q8_0", "q4_0"), "TYPE", "KV cache: f16, q8_0 or q4_0."),
-    Option("prefill_step", "engine", units.count, "N", "Prompt tokens per engine step (2048)."),
-    Option("slots", "engine", _streams, "N", "Most sequences the engine runs at once; the rest queue."),
-    Option("context", "engine", units.count, "N", "Context per slot of a launched server (enough for the plan)."),
-    Option("temperature", "engine", _within(units.non_negative, 100), "T", "Sampling temperature (0: greedy)."),
-    Option("top_p", "engine", _within(units.positive, 1), "P", "Nucleus sampling (1)."),
-    Option("draft_model", "engine", str, "MODEL", "Speculative decoding, on mlx and llama-server."),
-    Option("draft_tokens", "engine", _within(units.count, 64), "N", "Tokens drafted per step (3)."),
-    Option("tokenizer", "engine", str, "MODEL", "The served model's tokenizer, for exact prompt lengths."),
+    # Each value of an engine setting makes a side. One that depends on another comes after it.
+    Option("threads", "engine", _within(units.count, 512), "LIST", "CPU threads for llama.cpp.", "commas"),
+    Option("kv_type", "engine", _choice("f16", "q8_0", "q4_0"), "LIST", "KV cache: f16, q8_0 or q4_0.", "commas"),
+    Option("flash_attn", "engine", _flash_attn, "LIST", "Flash attention in llama.cpp: on, off or auto.", "commas"),
+    Option("prefill_step", "engine", units.count, "LIST", "Prompt tokens per engine step (2048).", "commas"),
+    Option("ubatch", "engine", units.count, "LIST", "Prompt tokens per pass of llama.cpp (512).", "commas"),
+    Option("slots", "engine", _streams, "LIST", "Most sequences the engine runs at once; the rest queue.", "commas"),
+    Option("context", "engine", units.count, "LIST", "Context per slot of a launched server (enough for the plan).",
+           "commas"),
+    Option("temperature", "engine", _within(units.non_negative, 100), "LIST", "Sampling temperature (0: greedy).",
+           "commas"),
+    Option("top_p", "engine", _within(units.positive, 1), "LIST", "Nucleus sampling (1).", "commas"),
+    Option("speculation", "engine", _speculation, "LIST",
+           "llama-server's --spec-type: none, draft-mtp, ngram-mod and so on.", "commas"),
+    Option("draft_model", "engine", _model_or_none, "MODEL",
+           "Speculative decoding, on mlx and llama-server. Repeat for more; none is a side without.", "repeat"),
+    Option("draft_tokens", "engine", _within(units.count, 64), "LIST", "Tokens drafted per step (3).", "commas"),
+    Option("tokenizer", "engine", str, "MODEL", "The served model's tokenizer, for exact prompt lengths.", "repeat"),
     Option("trust_remote_code", "engine", switch, "", "Let a model run its own Python code.", commands=("run",)),
-    Option("endpoint", "engine", _choice("chat", "completions"), "NAME", "chat (default) or completions."),
-    Option("extra_body", "engine", _json_object, "JSON", "Fields to add to each request; null removes one."),
+    Option("endpoint", "engine", _choice("chat", "completions"), "LIST", "chat (default) or completions.", "commas"),
+    Option("extra_body", "engine", _json_object, "JSON", "Fields to add to each request; null removes one.", "repeat"),
+    Option("server_args", "engine", _arguments, "TEXT",
+           "Added to a launched server's command. Each repeat makes a side.", "repeat"),
 
+    Option("label", "run", str, "NAME", "Names the sides, in order. Repeat for each.", "repeat"),
     Option("header", "run", _header, "TEXT", "'Name: value' to send with each request; never stored.", "repeat"),
     Option("name", "run", str, "TEXT", "Name of the run and its folder."),
     Option("trials", "run", _within(units.count, 1000), "N", "Trials of each point."),

@@ -59,16 +59,21 @@ def file_of(point: Point) -> str | None:
     return point.dataset
 
 
-def locate(name: str) -> tuple[Path, str]:
-    if os.path.isfile(path := Path(name).expanduser()):
-        return path, path.name
-    match = (
-        None if name.startswith((".", "~", "/")) or os.path.isdir(name.partition("/")[0]) else _HUB_FILE.fullmatch(name)
-    )
-    if not match:
+def check(name: str) -> re.Match[str] | None:
+    """Refuse a name that is neither a file nor one on Hugging Face. Of the second kind, give its parts."""
+    if os.path.isfile(os.path.expanduser(name)):
+        return None
+    is_path = name.startswith((".", "~", "/")) or os.path.isdir(name.partition("/")[0])
+    if is_path or not (match := _HUB_FILE.fullmatch(name)):
         raise InputError(
             f"There is no file {name}. Give a file's path, or hf://owner/name/file for one on Hugging Face."
         )
+    return match
+
+
+def locate(name: str) -> tuple[Path, str]:
+    if not (match := check(name)):
+        return Path(name).expanduser(), Path(name).name
     path = hub.download(match[1], match[4], match[2] or match[3], "dataset")
     return path, f"{match[1]}@{path.parents[match[4].count('/')].name[:10]}/{match[4]}"
 

@@ -1,0 +1,93 @@
+"""Settings that remember where they came from, and the account of which ones applied."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from macbench.base.errors import InputError
+from macbench.core import codes
+from macbench.core.findings import Finding
+from macbench.settings.config import Settings
+from macbench.settings.options import OPTIONS, Option
+
+MAX_POINTS = 2000
+Origin = Literal["preset", "config", "flag"]
+# Why a setting cannot apply beside the ones before it, or None if it can.
+Obstacle = Callable[[str, Settings], str | None]
+
+
+@dataclass(frozen=True, eq=False)
+class Chosen:
+    option: Option
+    value: Any
+    origin: Origin
+
+    @property
+    def values(self) -> list[Any]:
+        return list(self.value) if self.option.many else [self.value]
+
+
+Layer = dict[str, Chosen]
+
+
+def layer(settings: Settings, origin: Origin) -> Layer:
+    return {name: Chosen(OPTIONS[name], value, origin) for name, value in settings.items()}
+
+
+def plain(chosen: Layer) -> Settings:
+    return {name: setting.value for name, setting in chosen.items()}
+
+
+def scoped(chosen: Layer, scope: str) -> Layer:
+    """In the order of the table of options."""
+    return {name: chosen[name] for name, option in OPTIONS.items() if name in chosen and option.scope == scope}
+
+
+def without(chosen: Layer, *names: str) -> Layer:
+    return {name: setting for name, setting in chosen.items() if name not in names}
+
+
+def check_size(points: int) -> None:
+    if points > MAX_POINTS:
+        raise InputError(f"The lists multiply into {points:,} points, over the limit of {MAX_POINTS:,}. Split the run.")
+
+
+@dataclass
+class Tally:
+    """Every setting reaches the plan through here, so that none can be dropped without a word."""
+
+    _applied: set[tuple[Chosen, str]] = field(default_factory=set)
+    _reasons: dict[tuple[Chosen, str], str] = field(default_factory=dict)
+
+    def admits(self, setting: Chosen, reason: str | None, backend: str = "") -> bool:
+        if reason:
+            self._reasons.setdefault((setting, backend), reason)
+        else:
+            self._applied.add((setting, backend))
+        return not reason
+
+    def multiply(self, chosen: Layer, obstacle: Obstacle, backend: str = "") -> list[Settings]:
+        """Every combination of single values. A setting is left out of those to which it cannot apply."""
+        combinations: list[Settings] = [{}]
+        for name, setting in chosen.items():
+            admitted = [self.admits(setting, obstacle(name, before), backend) for before in combinations]
+            check_size(sum(len(setting.values) if applies else 1 for applies in admitted))
+            longer = []
+            for before, applies in zip(combinations, admitted, strict=True):
+                longer += [before | {name: value} for value in setting.values] if applies else [before]
+            combinations = longer
+        return combinations
+
+    def in_effect(self, chosen: Layer) -> Layer:
+        unused = {setting for setting, _ in self._reasons} - {setting for setting, _ in self._applied}
+        return {name: setting for name, setting in chosen.items() if setting not in unused}
+
+    def findings(self) -> Iterator[Finding]:
+        by_reason: dict[str, dict[str, None]] = {}
+        for (setting, backend), reason in self._reasons.items():
+            if setting.origin != "preset" and (setting, backend) not in self._applied:
+                spelt = setting.option.flag if setting.origin == "flag" else f"{setting.option.name} in the config"
+                by_reason.setdefault(reason, {})[spelt] = None
+        for reason, (*others, last) in by_reason.items():
+            subject = f"{', '.join(others)} and {last} were" if others else f"{last} was"
+            yield codes.OPTION_UNUSED.of(f"{subject} not used: {reason}.")
