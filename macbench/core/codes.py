@@ -42,7 +42,7 @@ TOKENS_HIDDEN = WORK.add("tokens_hidden", "invalid", "Tokens were counted but no
     "Turn hidden reasoning off.")
 NOT_STREAMED = WORK.add("not_streamed", "warning", "Answers came all at once; invalid from half of them",
     "Turn off buffering in the server or its proxy.")
-NO_OVERLAP = WORK.add("no_overlap", "warning", "Requests were served one by one; invalid for a batch",
+NO_OVERLAP = WORK.add("no_overlap", "warning", "Requests were served one by one; invalid if you asked for a batch",
     "Give it more slots.")
 QUEUED = WORK.add("queued", "note", "Some requests waited for a slot", "Give it more slots.")
 SLOW_CONNECT = WORK.add("slow_connect", "warning", "Connecting took a second or more; invalid from 5% of requests",
@@ -76,6 +76,8 @@ NO_PHASE_SPLIT = MACHINE.add("no_phase_split", "note",
 IDLE_UNSTEADY = MACHINE.add("idle_unsteady", "warning", "Idle power was not steady and low", "Close other programs.")
 MACHINE_BUSY = MACHINE.add("machine_busy", "warning", "Other programs used the CPU", "Close them.")
 ANOTHER_RUN = MACHINE.add("another_run", "warning", "Another macbench was measuring", "Run one at a time.")
+MEMORY_SHARED = MACHINE.add("memory_shared", "note", "The server held other models too, so memory is withheld",
+    "Unload the others, or restart the server for each model.")
 SWAPPING = MACHINE.add("swapping", "warning", "The machine swapped", "Close other programs.")
 THRASHING = MACHINE.add("thrashing", "warning", "The model was paged in from disk as it ran", "Choose a smaller build.")
 MAY_NOT_FIT = MACHINE.add("may_not_fit", "warning",

@@ -155,6 +155,7 @@ class Plan(Struct, kw_only=True):
     slo: dict[str, float] = {}
     search: bool = False
     walk: bool = False
+    batch_asked: bool = True  # false in the default plan, whose batch only tries what the backend can do
     weights: str | None = None
     margin: float = 0.02
     quality_tokens: int = 256

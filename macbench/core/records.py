@@ -14,6 +14,7 @@ FORMAT = 1
 RAILS = ("cpu", "gpu", "ane")
 THERMAL_LEVELS = ("Nominal", "Moderate", "Heavy", "Trapping", "Sleeping")
 Phase = Literal["probe", "warmup", "prime", "measure", "recovery"]
+Device = Literal["metal", "cpu", "ane", "unknown"]
 Status = Literal["done", "failed", "skipped", "interrupted"]
 
 
@@ -95,12 +96,18 @@ class TrialRecord(Struct, kw_only=True):
 class BackendInfo(Struct, kw_only=True):
     engine: str
     model: str
-    device: Literal["metal", "cpu", "unknown"]
+    device: Device
     versions: dict[str, str] = {}
     settings: dict[str, Any] = {}
     context_tokens: int | None = None
     weight_bytes: int | None = None
     notes: str = ""  # what its profile says about its settings
+    title: str | None = None  # of a server that was recognised: "Ollama 0.24"
+    advice: dict[str, str] = {}  # how to raise its "slots" and its "context"
+    command: str | None = None  # that a launched server was started with
+
+    def advice_on(self, topic: str) -> str | None:
+        return self.advice.get(topic) if self.advice else self.notes or None
 
 
 class Sizing(Struct, kw_only=True):

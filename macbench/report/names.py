@@ -18,7 +18,10 @@ def listed(words: list[str]) -> str:
 def precision(target: TargetSummary) -> str | None:
     if target.quant and target.quant != "none":
         return target.quant
-    return f"{target.weights.bits_per_weight:.3g}-bit" if target.weights else None
+    if target.weights:
+        return f"{target.weights.bits_per_weight:.3g}-bit"
+    reported = target.engine and target.engine.settings.get("quantization")
+    return str(reported) if reported else None
 
 
 def build(target: TargetSummary) -> str:
@@ -29,6 +32,8 @@ def build(target: TargetSummary) -> str:
 def engine(target: TargetSummary) -> str:
     if not target.url:
         return target.backend
+    if target.engine and target.engine.title:
+        return target.engine.title
     address = target.url.partition("://")[2].partition("/")[0]
     known = target.engine and not target.engine.engine.startswith("unknown")
     return f"{target.engine.engine} at {address}" if target.engine and known else address

@@ -62,13 +62,15 @@ def show_findings(console: Console, findings: Iterable[Finding]) -> None:
 
 
 def show_summary(console: Console, summary: "Summary") -> None:
-    from macbench.report import views
+    from macbench.report import overview, views
 
     cautions = views.cautions(summary)
     console.print(
         line(views.machine_line(summary), "dim") + line(f" · {' · '.join(cautions)}" if cautions else "", "yellow")
     )
-    for table in views.tables(summary):
+    tables = views.tables(summary)
+    closing = [table for table in tables if table.title == overview.TITLE]
+    for table in (table for table in tables if table not in closing):
         show_table(console, table)
     if "curve" in summary.questions:
         _show_curves(console, summary)
@@ -77,6 +79,8 @@ def show_summary(console: Console, summary: "Summary") -> None:
         console.print(line(text))
     for sentence in summary.answer:
         console.print(line(sentence, "bold"), soft_wrap=not console.is_terminal)
+    for table in closing:
+        show_table(console, table)
 
 
 def _show_curves(console: Console, summary: "Summary") -> None:

@@ -11,7 +11,7 @@ from macbench.core.findings import Finding
 from macbench.core.metrics import ENERGY, MEMORY, TTFT
 from macbench.core.summary import Interval, PointSummary, Summary, TargetSummary
 from macbench.models.names import short
-from macbench.report import sides
+from macbench.report import names, overview, sides
 from macbench.report.table import Table
 
 
@@ -63,13 +63,26 @@ def machine_line(summary: Summary) -> str:
 
 
 def target_line(target: TargetSummary) -> str:
-    engine = target.engine.engine if target.engine and target.url else target.backend
-    parts = [short(target.model), f"{target.label} ({engine})" if engine not in target.label else target.label]
+    engine, model = names.engine(target), short(target.model)
+    own = " ".join(word for word in target.label.split() if word not in (model, *engine.split()))
+    parts = [model, f"{own} ({engine})" if own else engine]
+    if target.engine and not target.weights:
+        parts += _reported(target.engine.settings)
     if weights := target.weights:
         parts.append(f"{weights.bits_per_weight:.3g} bits/weight")
         if weights.experts:
             parts.append(f"{weights.active_parameters / 1e9:.2f}B of {weights.parameters / 1e9:.2f}B active")
     return " · ".join(dict.fromkeys(parts))
+
+
+def _reported(settings: Mapping[str, object]) -> Iterator[str]:
+    """What a server says of the model that it has loaded."""
+    if quantization := settings.get("quantization"):
+        yield str(quantization)
+    if isinstance(context := settings.get("context"), int):
+        yield f"context {context:,}"
+    if isinstance(slots := settings.get("slots"), int):
+        yield units.plural(slots, "slot")
 
 
 def findings(summary: Summary) -> list[tuple[Finding, str]]:
@@ -95,9 +108,7 @@ def tables(summary: Summary) -> list[Table]:
     else:
         for target in summary.targets:
             found += _target(summary, target, [point for point in summary.points if point.label == target.label])
-    if len(summary.targets) > 1 and "comparison" not in summary.questions:
-        rows = [[c.label, c.kind, figure(c.bits_per_weight), f"{c.measured} of {c.planned}"] for c in summary.coverage]
-        found.append(Table("Coverage", ["", "Kind", "Bits/weight", "Valid points"], rows))
+    found += overview.tables(summary)
     return [table.trimmed() for table in found if table.rows]
 
 

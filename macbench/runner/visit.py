@@ -3,13 +3,16 @@
 import contextlib
 import tempfile
 from collections.abc import Callable
+from functools import partial
 from urllib.parse import urlsplit
 
 from msgspec.structs import replace
 
 from macbench.backends.servers.server import Managed, inspect
 from macbench.base.errors import RunError
-from macbench.core.records import Event, Machine
+from macbench.core.records import Event, Machine, Noted, Prepared
+from macbench.models.stores import ollama
+from macbench.runner.hosting import Found, Host, Launched
 from macbench.runner.link import Link
 from macbench.runner.provision import Provision
 from macbench.runner.supplies import Supplies
@@ -29,6 +32,7 @@ class Visit:
         self.provision = provision
         self.local = provision.local
         self.engine_pid: int | None = None
+        self._host: Host | None = None
         self._on_events, self._on_wait = on_events, on_wait
         self._stack = contextlib.ExitStack()
         self._log, self._log_read = tempfile.TemporaryFile("a+b"), 0  # noqa: SIM115
@@ -55,9 +59,10 @@ class Visit:
         if provision.server:
             job.headers = private.headers
             self._find_server(provision.server.url)
+            self._host = Found(provision.server, supplies, self.local, self._stack)
         elif provision.spec.profile:
             self._launch(job, machine, *supplies.room_for(provision))
-        self._link = Link(self._log, self._on_events, self._on_wait)
+        self._link = Link(self._log, self._receive, self._on_wait)
         self._stack.callback(self._link.close)
         if not job.server:
             self.engine_pid = self._link.pid
@@ -65,6 +70,14 @@ class Visit:
 
     def load(self) -> None:
         self.call(self._job, max(LONG_PATIENCE_S, self._job.timeout_s))
+
+    def _receive(self, events: list[Event]) -> None:
+        """The worker is idle once it has prepared a trial, so the server can be asked about itself."""
+        for prepared in [event for event in events if isinstance(event, Prepared)]:
+            if self._host:
+                self._host.complete(prepared.info)
+                events += map(Noted, self._host.findings())
+        self._on_events(events)
 
     def _find_server(self, url: str) -> None:
         parts = urlsplit(url)
@@ -86,12 +99,16 @@ class Visit:
             "total_context": context * slots,
             "threads": engine.threads or 0,
             "kv_type": engine.kv_type,
+            "kv_bits": {"q8_0": 8, "q4_0": 4}.get(engine.kv_type),
+            "metal": int(machine.metal),
             "prefill_step": engine.prefill_step,
             "draft": job.draft,
             "draft_tokens": engine.draft_tokens,
         }
         managed = Managed(job.backend, profile, values, self._log)
         self._stack.callback(managed.stop)
+        if self.provision.source and self.provision.served_as_installed:
+            managed.serve_installed(partial(ollama.mirror, self.provision.source))
         try:
             job.start_s = managed.start()
         except RunError as error:
@@ -100,7 +117,7 @@ class Visit:
             raise RunError(f"{error} {f'It said: {said[-1][:300]}' if said else 'It said nothing.'}") from None
         job.server = inspect(managed.url, {}, managed.model, job.timeout_s, job.backend)
         job.server.facts = managed.settings() | job.server.facts
-        job.device = "metal" if machine.metal else "cpu" if profile.tested else "unknown"
+        self._host = Launched(job.server, managed, machine, self._log)
         self.engine_pid = managed.child.process.pid
 
     def call(self, order: Command, patience_s: float) -> None:

@@ -57,7 +57,11 @@ def summarize(plan: Plan, machine: Machine, trials: list[Measured], baselines: d
     prepared = first_prepared(trials)
     seconds, local = sum(measured.seconds for measured in trials), all(measured.local for measured in trials)
     spent, energy_findings = energy.summarize(trials, baselines, plan.price_per_kwh)
-    findings = [*checks.findings(point, trials), *conditions.point_findings(trials, local), *energy_findings]
+    findings = [
+        *checks.findings(point, trials, plan.batch_asked),
+        *conditions.point_findings(trials, local),
+        *energy_findings,
+    ]
     findings += [noted.finding for measured in trials for noted in measured.trial.all(Noted)]
     if not local:
         findings.append(codes.REMOTE.of("The server is on another machine, so there is no energy or memory figure."))

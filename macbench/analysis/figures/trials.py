@@ -4,11 +4,14 @@ from dataclasses import dataclass
 from functools import cached_property
 from statistics import median
 
+from msgspec.structs import replace
+
 from macbench.analysis.figures import windows
 from macbench.analysis.figures.exchanges import Exchange, exchanges
 from macbench.analysis.figures.spans import Spans
 from macbench.analysis.figures.windows import Windows
-from macbench.core.records import Conditions, Mark, Power, Prepared, Reading, Sizing
+from macbench.core import codes
+from macbench.core.records import Conditions, Mark, Noted, Power, Prepared, Reading, Sizing
 from macbench.core.store import Trial
 
 
@@ -113,6 +116,8 @@ class Measured:
     def readings(self) -> list[Reading]:
         """From the last one before the window to the first one after it."""
         readings = self.trial.all(Reading)
+        if codes.MEMORY_SHARED.among([noted.finding for noted in self.trial.all(Noted)]):
+            readings = [replace(reading, rss_bytes=None, footprint_bytes=None) for reading in readings]
         first = max((i for i, reading in enumerate(readings) if reading.t_ns <= self.start_ns), default=0)
         last = next((i for i, reading in enumerate(readings) if self.at(reading.t_ns) >= self.seconds), len(readings))
         return readings[first : last + 1] if self.requests else []

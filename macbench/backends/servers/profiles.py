@@ -12,9 +12,8 @@ from macbench.base import paths
 from macbench.base.errors import InputError
 from macbench.core import codes
 from macbench.core.findings import Finding
+from macbench.core.records import Device
 from macbench.settings import yamlfile
-
-Device = Literal["metal", "cpu", "ane", "unknown"]
 
 
 class Call(Struct, forbid_unknown_fields=True, kw_only=True):

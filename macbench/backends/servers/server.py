@@ -22,13 +22,14 @@ from macbench.backends.remote.reader import error_text
 from macbench.backends.remote.wire import Origin, is_loopback
 from macbench.backends.servers import profiles
 from macbench.backends.servers.inquiry import ASK_TIMEOUT_S, Answer, Inquiry, fetch, same_model, values_at
-from macbench.backends.servers.profiles import Device, Profile
+from macbench.backends.servers.profiles import Profile
 from macbench.base.children import Child
 from macbench.base.errors import InputError, RunError
 from macbench.base.text import HIDDEN
 from macbench.core import codes
 from macbench.core.findings import Finding
 from macbench.core.plan import EngineSettings
+from macbench.core.records import Device
 from macbench.models import names
 
 _SECRET_NAME = re.compile(r"(key|secret|password|auth|credentials?|token|hft)$", re.I)
@@ -179,6 +180,10 @@ class Managed:
     @property
     def model(self) -> str:
         return self._fill(self._answers_to)
+
+    @property
+    def slots_asked(self) -> int:
+        return int(self._values["slots"])
 
     def serve_installed(self, place: Callable[[Path], str]) -> None:
         """`place` puts the model in the server's own store, and gives its name there."""

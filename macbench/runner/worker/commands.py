@@ -24,7 +24,6 @@ class Load(Record, kw_only=True):
     server: Server | None = None
     headers: dict[str, str] = field(default_factory=dict)
     start_s: float | None = None  # how long a launched server took to answer
-    device: str = "unknown"
 
 
 class Prepare(Record):

@@ -158,9 +158,7 @@ def _http(job: Load, end_ids: set[int]) -> Http:
     assert server
     facts = dict(server.facts)
     versions = {server.name: str(facts.pop("version"))} if "version" in facts else {}
-    info = msgspec.convert(
-        {"engine": server.name, "model": server.listed_as or server.model, "device": job.device}, BackendInfo
-    )
+    info = BackendInfo(engine=server.name, model=server.listed_as or server.model, device="unknown")
     info.versions, info.settings = versions, facts | {"endpoint": job.engine.endpoint}
     info.context_tokens, info.notes = job.context_tokens, server.profile.notes if server.profile else ""
     return Http(server.url, job.headers, info, request_body(server, job.engine, end_ids))

@@ -54,7 +54,9 @@ def overload(point: Point, trials: list[Measured]) -> Iterator[Finding]:
         )
 
 
-def queueing(point: Point, trials: list[Measured], completed: list[Exchange], prepared: Prepared) -> Iterator[Finding]:
+def queueing(
+    point: Point, trials: list[Measured], completed: list[Exchange], prepared: Prepared, batch_asked: bool
+) -> Iterator[Finding]:
     streams, overlap = point.concurrency or 0, peak_overlap(trials)
     # An engine says how many it can run. Of a server there is only the timing, and short answers may miss each other.
     if slots := prepared.sizing.token_ids and prepared.info.settings.get("slots"):
@@ -62,7 +64,14 @@ def queueing(point: Point, trials: list[Measured], completed: list[Exchange], pr
     else:
         waited = median(len(exchange.t_ns) for exchange in completed) >= 4
     if waited and 0 < overlap < streams:
+        served = not prepared.sizing.token_ids
         message = f"At most {overlap} of {streams} answers were being written at once; the rest waited."
+        if served and overlap == 1:
+            message = f"The server serves one request at a time, so {streams - 1} of {streams} streams waited."
         # Waiting for a slot is part of serving; but a batch that was served one by one was no batch.
-        level: Level | None = "invalid" if overlap == 1 and point.scenario == "batch" else None
-        yield (codes.QUEUED if overlap > 1 else codes.NO_OVERLAP).of(message, prepared.info.notes or None, level=level)
+        # In the default plan, which only finds out what a server can do, that is a result.
+        no_batch = overlap == 1 and point.scenario == "batch" and (batch_asked or not served)
+        level: Level | None = "invalid" if no_batch else None
+        yield (codes.QUEUED if overlap > 1 else codes.NO_OVERLAP).of(
+            message, prepared.info.advice_on("slots"), level=level
+        )

@@ -8,20 +8,19 @@ from macbench.core.findings import Finding
 from macbench.core.plan import Point
 
 
-def findings(point: Point, trials: list[Measured]) -> Iterator[Finding]:
+def findings(point: Point, trials: list[Measured], batch_asked: bool) -> Iterator[Finding]:
     completed = [exchange for measured in trials for exchange in measured.completed]
     prepared = first_prepared(trials)
     yield from outcomes.findings(trials)
     if not completed or not prepared:
         return
-    advice = prepared.info.notes
     yield from answers.findings(point, completed)
     yield from prompts.cache(point, completed, prepared.sizing.head_tokens if not prepared.sizing.token_ids else 0)
     if point.rate:
         yield from delivery.overload(point, trials)
     if not prepared.sizing.token_ids:
-        yield from prompts.lengths(point, completed, prepared, advice)
+        yield from prompts.lengths(point, completed, prepared, prepared.info.advice_on("context") or "")
         yield from streams.findings(completed)
         yield from delivery.findings(completed)
     if not point.task:
-        yield from delivery.queueing(point, trials, completed, prepared)
+        yield from delivery.queueing(point, trials, completed, prepared, batch_asked)
