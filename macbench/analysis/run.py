@@ -171,6 +171,7 @@ def _target(index: int, stored: StoredRun, everything: list[Measured], summaries
         backend=target.backend,
         model=points.model_name(target, trials),
         quant=target.quant,
+        variant=target.variant,
         url=target.url,
         engine=prepared.info if prepared else None,
         weights=next(filter(None, (measured.trial.record.weights for measured in trials)), None),

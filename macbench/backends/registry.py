@@ -82,7 +82,7 @@ _ENGINES = (
     EngineSpec(
         name="llama.cpp",
         description="llama.cpp, in process",
-        honours=_IN_PROCESS | {"threads"},
+        honours=_IN_PROCESS | {"threads", "flash_attn", "ubatch"},
         weights="gguf",
         load_library=_llama_cpp,
         require=llama.require,

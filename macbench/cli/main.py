@@ -65,8 +65,6 @@ def main() -> None:
         app(prog_name="macbench")
     except MacbenchError as error:
         _fail(str(error), 2 if isinstance(error, InputError) else 1)
-    except KeyboardInterrupt:
-        _fail("Interrupted.", 130)
     except Exception as error:
         if os.environ.get("MACBENCH_DEBUG"):
             raise

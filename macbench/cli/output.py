@@ -1,10 +1,13 @@
 """Standard output and standard error, which may be closed under a run at any time."""
 
 import contextlib
+import errno
 import functools
 import os
 import sys
 from typing import TYPE_CHECKING, Any, TextIO
+
+from macbench.base.errors import RunError
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -20,8 +23,11 @@ class _Steadfast:
         try:
             self._stream.write(text)
             self._stream.flush()
-        except OSError:
+        except OSError as error:
             os.dup2(os.open(os.devnull, os.O_WRONLY), self._stream.fileno())
+            # Results are printed only once they are saved, and a file that lacks them must not pass for whole.
+            if self._stream is sys.__stdout__ and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+                raise RunError(f"Cannot write the output: {error.strerror}. Make room, and try again.") from None
         return len(text)
 
     def __getattr__(self, name: str) -> Any:

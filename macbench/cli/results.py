@@ -85,11 +85,10 @@ def report(
         api.save_page(analyses, output)
         if not form and len(runs) == 1:
             show(summaries[0], False, set())
-    elif chosen == "json" and not output:
-        print_json(summaries if len(runs) > 1 else summaries[0])
-    elif chosen == "json" and output:
+    elif chosen == "json":
         stored = list(map(api.storable, summaries))
-        store.write_json(_writable(output), stored if len(runs) > 1 else stored[0])
+        shown = stored if len(runs) > 1 else stored[0]
+        store.write_json(_writable(output), shown) if output else print_json(shown)
     else:
         text = (tables.as_markdown if chosen == "md" else tables.as_csv)(analyses)
         store.write_bytes(_writable(output), text.encode()) if output else print(text, end="")

@@ -176,6 +176,7 @@ class TargetSummary(Struct, kw_only=True):
     backend: str
     model: str
     quant: str | None
+    variant: dict[str, Any] = {}  # its own value of each engine setting that was given several
     url: str | None
     engine: BackendInfo | None
     weights: Weights | None

@@ -38,16 +38,17 @@ class Diff(Struct, kw_only=True):
     settings_seen: bool  # false of a server, which may have changed in ways that it does not report
 
 
-# Backend, model, quantization, workload, and how many alike came before it in the run.
-_Key = tuple[str, str, str | None, Point, int]
+# Backend, model, quantization, variant, workload, and how many alike came before it in the run.
+_Key = tuple[str, str, str | None, str, Point, int]
 
 
 def _keyed(summary: Summary) -> dict[_Key, PointSummary]:
-    quants = {target.label: target.quant for target in summary.targets}
+    targets = {target.label: target for target in summary.targets}
     keyed: dict[_Key, PointSummary] = {}
     for point in summary.points:
-        key = (point.backend, short(point.model), quants[point.label], point.params.work)
-        keyed[(*key, sum(other[:4] == key for other in keyed))] = point
+        target = targets[point.label]
+        key = (point.backend, short(point.model), target.quant, repr(target.variant), point.params.work)
+        keyed[(*key, sum(other[:-1] == key for other in keyed))] = point
     return keyed
 
 
@@ -56,7 +57,7 @@ def diff(old: Summary, new: Summary, margin: float, threshold: float | None, run
     shared = [key for key in before if key in after]
     if not shared:
         raise InputError(
-            "The runs have no point in common: backend, model, "
+            "The runs have no point in common: backend, model, any setting that varies, "
             "sizes and load must all match. Use `macbench report` for unlike runs."
         )
     pairs = [_sides(before[key], after[key]) for key in shared]

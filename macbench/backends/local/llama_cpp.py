@@ -22,6 +22,7 @@ from macbench.core.records import BackendInfo, Done
 from macbench.models import llama
 
 MAX_SLOTS = 256
+_FLASH = {"on": "ENABLED", "off": "DISABLED", "auto": "AUTO"}
 
 
 class LlamaCpp:
@@ -61,14 +62,15 @@ class LlamaCpp:
         if self._context:
             self._lib.llama_free(self._context)
         parameters = llama.configured(
-            self._lib.llama_context_default_params(),
+            defaults := self._lib.llama_context_default_params(),
             # Each slot's share is rounded to 256, and must not round down.
             n_ctx=slots * -(-(tokens_per_slot + 1) // 256) * 256,
             n_seq_max=slots,
             n_batch=max(self._engine.prefill_step, slots),
             n_threads=self._threads,
             n_threads_batch=self._threads,
-            flash_attn_type=self._lib.LLAMA_FLASH_ATTN_TYPE_AUTO,
+            n_ubatch=self._engine.ubatch or defaults.n_ubatch,
+            flash_attn_type=getattr(self._lib, f"LLAMA_FLASH_ATTN_TYPE_{_FLASH[self._engine.flash_attn or 'auto']}"),
             type_k=kv_type,
             type_v=kv_type,
             swa_full=False,  # as llama-server; the library's default gives a sliding window the whole context
@@ -76,7 +78,10 @@ class LlamaCpp:
         llama.log.clear()
         self._context = self._lib.llama_init_from_model(self._model, parameters)
         if not self._context:
-            raise llama.failure(f"hold {slots} × {tokens_per_slot} tokens", "Ask for less, or set --kv-type f16.")
+            remedy = "Ask for less, or set --kv-type f16."
+            if self._engine.flash_attn == "off" and self._engine.kv_type != "f16":
+                remedy = "A quantized cache needs flash attention; change --kv-type or --flash-attn."
+            raise llama.failure(f"hold {slots} × {tokens_per_slot} tokens", remedy)
         self._context_log = "".join(llama.log)
         # More tokens than this in one call abort the process.
         self._step_tokens = self._lib.llama_n_batch(self._context)
@@ -85,7 +90,7 @@ class LlamaCpp:
 
     def describe(self) -> BackendInfo:
         on_gpu, layers = llama.offloaded_layers(self._model_log)
-        flash = re.findall(r"flash.attention[^\n]*?\b(enabled|disabled)", self._context_log, re.I)
+        flash = re.findall(r"flash.att[^\n]*?\b(enabled|disabled)", self._context_log, re.I)
         return BackendInfo(
             engine="llama.cpp",
             model=self._name,
