@@ -61,10 +61,15 @@ def library() -> Any:
     return llama_cpp
 
 
-def failure(what: str, remedy: str) -> RunError:
-    cause = _errors[0] if _errors else "it gave no reason"
+def cause() -> str:
+    """Of the failure that has just happened."""
+    first = _errors[0] if _errors else "it gave no reason"
     _errors.clear()
-    return RunError(f"llama.cpp could not {what} ({cause}). {remedy}")
+    return first
+
+
+def failure(what: str, remedy: str) -> RunError:
+    return RunError(f"llama.cpp could not {what} ({cause()}). {remedy}")
 
 
 def offloaded_layers(model_log: str) -> tuple[int, int]:

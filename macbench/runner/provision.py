@@ -13,7 +13,7 @@ from macbench.base.errors import InputError
 from macbench.base.text import without_home
 from macbench.core import codes
 from macbench.core.findings import Finding
-from macbench.core.plan import KV_SHARE, Plan, Point, Target
+from macbench.core.plan import Plan, Point, Target
 from macbench.core.progress import Progress
 from macbench.core.records import Machine, Weights
 from macbench.models import llama, names
@@ -21,6 +21,7 @@ from macbench.models.stores import hub, ollama
 from macbench.models.stores import registry as stores
 from macbench.models.stores.files import ModelFiles
 from macbench.planning.secrets import Private
+from macbench.runner import refusals
 from macbench.telemetry.machine import usable_memory_bytes
 from macbench.workloads.trial import beyond_context
 
@@ -60,8 +61,9 @@ class Provision:
         if self.context_tokens and tokens > self.context_tokens:
             return beyond_context(tokens, self.context_tokens)
         if self.weights:
-            cache = (self.weights.kv_bytes_per_token or 0) * tokens * self.target.engine.slots_for(point)
-            need = self.weights.size_bytes + cache * KV_SHARE[self.target.engine.kv_type]
+            engine = self.target.engine
+            cache = (self.weights.cache_bytes(tokens, engine.kv_type) or 0) * engine.slots_for(point)
+            need = self.weights.size_bytes + cache
             return too_large("The weights and their cache need", need, machine)
         return None
 
@@ -102,6 +104,7 @@ def check(plan: Plan, target: Target, private: Private, dry: bool = False) -> Pr
         raise InputError(
             f"--draft-model works with mlx and llama-server, not with {target.label}. Choose one of those."
         )
+    refusals.check_streams(spec, target)
     if url := (private.urls.get(target.url, target.url) if target.url else profile and not launch and profile.url):
         if not dry:
             provision.server = inspect(
@@ -152,14 +155,21 @@ def fetch(plan: Plan, provision: Provision, machine: Machine, progress: Progress
                 raise DoesNotFit(reason)
             progress.warn(codes.MAY_NOT_FIT.of(reason))
     if source and not ollama.alone_loads(source):
-        provision.original, provision.weights = _obtain(source, file_format, plan.weights == "same", progress)
+        remote_code, draft = target.engine.trust_remote_code, None
+        same = plan.weights == "same"
+        provision.original, provision.weights = _obtain(source, file_format, same, remote_code, progress)
         provision.context_tokens = provision.weights.context_tokens
         _refuse_beyond_context(plan, provision)
         if provision.original.format == "safetensors" or llama.installed():
             provision.tokenizer = Path(provision.original.path)
         if target.engine.draft_model:
-            draft = _locate(replace(target, quant=None), target.engine.draft_model, file_format)
-            provision.draft = Path(_obtain(draft, file_format, False, progress)[1].path)
+            files = _locate(replace(target, quant=None), target.engine.draft_model, file_format)
+            _, draft = _obtain(files, file_format, False, remote_code, progress)
+            provision.draft = Path(draft.path)
+        lengths = [tokens_of(point) for point in target.points]
+        refusals.check_model(
+            provision.spec, target.engine, provision.weights, draft, max(lengths) if all(lengths) else None
+        )
     if name := target.engine.tokenizer:
         found = stores.locate(name, "tokenizer")
         if found.format == "gguf":
@@ -167,7 +177,9 @@ def fetch(plan: Plan, provision: Provision, machine: Machine, progress: Progress
         provision.tokenizer = hub.fetch(found, weights=found.format == "gguf")
 
 
-def _obtain(source: ModelFiles, file_format: str, same: bool, progress: Progress) -> tuple[Weights, Weights]:
+def _obtain(
+    source: ModelFiles, file_format: str, same: bool, remote_code: bool, progress: Progress
+) -> tuple[Weights, Weights]:
     from macbench.models import describe
     from macbench.models.convert import build
 
@@ -178,10 +190,11 @@ def _obtain(source: ModelFiles, file_format: str, same: bool, progress: Progress
         )
     path = hub.fetch(source)
     origin = {"name": without_home(source.name), "repo": source.repo, "revision": source.revision}
-    original = replace(describe.describe(path), **origin)
     quant = source.quant or ("F16" if source.format != file_format else None)
     if quant in (None, "none"):
-        return original, original
+        weights = replace(describe.describe(path, remote_code), **origin)
+        return weights, weights
+    original = replace(describe.from_files(path), **origin)
     if original.quantized:
         raise InputError(
             f"{source.name} is already quantized. Leave out the quantization, or name the unquantized model."
@@ -189,4 +202,5 @@ def _obtain(source: ModelFiles, file_format: str, same: bool, progress: Progress
     if file_format == "gguf" and not same and (quant not in names.DIRECT_TYPES or source.format == "gguf"):
         llama.require()
     assert quant
-    return original, replace(describe.describe(build.build(original, file_format, quant, same, progress.say)), **origin)
+    built = build.build(original, file_format, quant, same, progress.say)
+    return original, replace(describe.describe(built, remote_code), **origin)

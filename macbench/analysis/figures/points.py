@@ -15,7 +15,7 @@ from macbench.analysis.figures.trials import Measured, first_prepared
 from macbench.base import stats
 from macbench.core import codes
 from macbench.core.findings import Finding
-from macbench.core.plan import KV_SHARE, Plan, Point, Target
+from macbench.core.plan import Plan, Point, Target
 from macbench.core.records import Machine, Noted
 from macbench.core.store import Trial
 from macbench.core.summary import Cache, Distribution, Energy, Interval, PointSummary, Requests, TaskScore, Turn
@@ -126,10 +126,9 @@ def summarize(plan: Plan, machine: Machine, trials: list[Measured], baselines: d
         and not target.engine.draft_model
     ):
         depth = (summary.prompt_tokens + summary.output_tokens / 2) / len(completed)
-        cache_bytes = (weights.kv_bytes_per_token or 0) * depth * KV_SHARE[target.engine.kv_type]
-        summary.bandwidth_share = (
-            summary.decode_tps.value * (weights.active_bytes + cache_bytes) / (machine.bandwidth_gb_s * 1e9)
-        )
+        if (cache_bytes := weights.cache_bytes(depth, target.engine.kv_type)) is not None:
+            read_bytes_s = summary.decode_tps.value * (weights.active_bytes + cache_bytes)
+            summary.bandwidth_share = read_bytes_s / (machine.bandwidth_gb_s * 1e9)
     summary.findings = unique([*findings, *_sample_findings(plan, summary)])
     summary.valid = all(finding.level != "invalid" for finding in summary.findings)
     summary.slo_met = _meets(summary, plan.slo) if plan.slo else None

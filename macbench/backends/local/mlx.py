@@ -24,18 +24,19 @@ from mlx_lm.generate import (
     wired_limit,
 )
 from mlx_lm.models import cache as kv
+from mlx_lm.models.switch_layers import SwitchGLU, SwitchMLP
 from mlx_lm.sample_utils import make_sampler
 from mlx_lm.utils import load_model
 from numpy.typing import NDArray
 
 from macbench.backends.local.mlx_cache import PromptCache
-from macbench.base.errors import InputError, RunError
+from macbench.base.errors import RunError
 from macbench.core.backend import Chunk, Request, wait_until
 from macbench.core.plan import EngineSettings
 from macbench.core.records import BackendInfo, Done
+from macbench.models.probe.mlx import KV_GROUP, leaves, watching
 
 _KV_BITS = {"f16": None, "q8_0": 8, "q4_0": 4}
-_KV_GROUP = 64  # as `generate_step`
 _PREFILLS_AT_ONCE = 8  # as mlx_lm.server
 
 
@@ -87,8 +88,6 @@ class Mlx:
         self._slots = 1
 
     def prepare(self, slots: int, tokens_per_slot: int) -> None:
-        if slots > 1 and (self._draft or self._engine.kv_type != "f16"):
-            raise InputError("MLX runs one stream at a time with a draft model or a quantized cache. Add --slots 1.")
         if self._batch:
             self._batch.close()
         self._slots, self._kept, self._batch = slots, None, None
@@ -139,15 +138,14 @@ class Mlx:
         self._feed([0], layers)
         types = (
             f"{layer.bits}-bit affine" if hasattr(layer, "bits") else str(layer.keys.dtype).rpartition(".")[2]
-            for outer in layers
-            for layer in getattr(outer, "caches", [outer])
+            for layer in leaves(layers)
             if getattr(layer, "keys", None) is not None
         )
         return "/".join(dict.fromkeys(types)) or "none"
 
     def _feed(self, ids: list[int], layers: list[Any]) -> None:
         self.model(mx.array([ids]), cache=layers)
-        maybe_quantize_kv_cache(layers, 0, _KV_GROUP, _KV_BITS[self._engine.kv_type])
+        maybe_quantize_kv_cache(layers, 0, KV_GROUP, _KV_BITS[self._engine.kv_type])
 
     def expect(self, requests: int) -> None:
         pass
@@ -306,25 +304,9 @@ class Mlx:
 
     def routing(self, sequences: list[list[int]]) -> list[list[list[list[int]]]]:
         """The experts chosen for each token of equally long sequences; empty for a dense model."""
-        from mlx_lm.models.switch_layers import SwitchGLU, SwitchMLP
-
-        chosen: list[mx.array] = []
-        originals: dict[Any, Any] = {kind: kind.__call__ for kind in (SwitchGLU, SwitchMLP)}
-
-        def spy(original: Any) -> Any:
-            def call(layer: Any, x: mx.array, indices: mx.array, *rest: Any, **named: Any) -> Any:
-                chosen.append(indices.reshape(len(sequences), len(sequences[0]), -1))
-                return original(layer, x, indices, *rest, **named)
-
-            return call
-
-        try:
-            for kind, original in originals.items():
-                kind.__call__ = spy(original)
+        with watching(SwitchGLU, SwitchMLP) as calls:
             self.model(mx.array(sequences), cache=kv.make_prompt_cache(self.model))
-        finally:
-            for kind, original in originals.items():
-                kind.__call__ = original
+        chosen = [arguments[1].reshape(len(sequences), len(sequences[0]), -1) for _, arguments in calls]
         mx.eval(chosen)
         return [np.array(layer).tolist() for layer in chosen]
 

@@ -41,8 +41,8 @@ def encode(values: NDArray[np.float32], quant: str) -> NDArray[Any]:
 
 def as_affine(blocks: NDArray[np.uint8], quant: str) -> dict[str, NDArray[Any]]:
     """GGUF blocks as MLX's `weight * scales + biases`, value for value."""
-    rows = len(blocks)
-    block = blocks.reshape(rows, -1, gguf.GGML_QUANT_SIZES[gguf.GGMLQuantizationType[quant]][1])
+    rows = blocks.shape[:-1]  # stacked experts have one dimension more
+    block = blocks.reshape(*rows, -1, gguf.GGML_QUANT_SIZES[gguf.GGMLQuantizationType[quant]][1])
     scales = block[..., :2].copy().view(np.float16)[..., 0]
     if quant == "Q8_0":
         codes, biases = block[..., 2:] ^ 0x80, scales * np.float16(-128)
@@ -51,4 +51,5 @@ def as_affine(blocks: NDArray[np.uint8], quant: str) -> dict[str, NDArray[Any]]:
         nibbles = np.concatenate([block[..., -16:] & 0x0F, block[..., -16:] >> 4], axis=-1)
         codes = nibbles[..., 0::2] | (nibbles[..., 1::2] << 4)
         biases = scales * np.float16(-8) if quant == "Q4_0" else block[..., 2:4].copy().view(np.float16)[..., 0]
-    return {"weight": np.ascontiguousarray(codes).reshape(rows, -1).view(np.uint32), "scales": scales, "biases": biases}
+    weight = np.ascontiguousarray(codes).reshape(*rows, -1).view(np.uint32)
+    return {"weight": weight, "scales": scales, "biases": biases}

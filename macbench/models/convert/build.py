@@ -15,7 +15,7 @@ from macbench.base.errors import InputError, MacbenchError, RunError
 from macbench.core.records import Weights
 from macbench.models.names import DIRECT_TYPES, SHARED_TYPES
 
-_RECIPE = 1  # raise when a conversion's output changes
+_RECIPE = 2  # raise when a conversion's output changes
 
 
 def build(source: Weights, file_format: str, quant: str, same: bool, say: Callable[[str], None]) -> Path:

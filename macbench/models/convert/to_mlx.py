@@ -2,10 +2,12 @@
 
 import json
 import shutil
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from safetensors.numpy import save_file
 
 from macbench.models import tensors
@@ -23,10 +25,10 @@ def with_gguf_values(folder: Path, output: Path, quant: str) -> None:
         save_file(shard, str(output / f"model-{len(list(output.glob('*.safetensors'))) + 1:05}.safetensors"))
         shard.clear()
 
-    for name, tensor in blocks.source_tensors(folder):
+    for name, values, quantizable in _parameters(folder):
         if sum(array.nbytes for array in shard.values()) > _SHARD_BYTES:
             flush()
-        encoded = blocks.encode(tensor.read(), quant)
+        encoded: NDArray[Any] = blocks.encode(values, quant) if quantizable else values
         if encoded.dtype == np.uint8:
             module = name.removesuffix(".weight")
             shard |= {f"{module}.{leaf}": array for leaf, array in blocks.as_affine(encoded, quant).items()}
@@ -36,6 +38,20 @@ def with_gguf_values(folder: Path, output: Path, quant: str) -> None:
     if quant != "F16":
         config["quantization"] = {"group_size": blocks.GROUP, "bits": int(quant[1])}
     (output / "config.json").write_text(json.dumps(config, indent=1))
+
+
+def _parameters(folder: Path) -> Iterator[tuple[str, NDArray[np.float32], bool]]:
+    """As mlx-lm arranges them, one at a time, each with whether its layer has a quantized form."""
+    import mlx.core as mx
+    from mlx.utils import tree_flatten
+    from mlx_lm.utils import load_model
+
+    model, _ = load_model(folder, lazy=True)
+    matrices = {f"{path}.weight" for path, module in model.named_modules() if hasattr(module, "to_quantized")}
+    arrays: dict[str, mx.array] = dict(tree_flatten(model.parameters()))
+    del model  # or it would hold on to each array once that is read
+    for name in list(arrays):
+        yield name, np.array(arrays.pop(name).astype(mx.float32)), name in matrices
 
 
 def with_own_quantizer(folder: Path, output: Path, bits: int) -> None:

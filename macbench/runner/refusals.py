@@ -1,0 +1,45 @@
+"""Settings that a model's engine would fail on mid-trial, or carry out wrongly."""
+
+from pathlib import Path
+
+from macbench.backends.registry import EngineSpec
+from macbench.base.errors import InputError
+from macbench.core.plan import EngineSettings, Target
+from macbench.core.records import Weights
+from macbench.models.probe import anatomy
+
+
+def check_streams(spec: EngineSpec, target: Target) -> None:
+    engine = target.engine
+    batches = any(engine.slots_for(point) > 1 for point in target.points)
+    if spec.name == "mlx" and batches and (engine.draft_model or engine.kv_type != "f16"):
+        raise InputError(
+            "MLX runs one stream at a time with a draft model or a quantized cache. Add --scenario single or --slots 1."
+        )
+
+
+def check_model(
+    spec: EngineSpec, engine: EngineSettings, weights: Weights, draft: Weights | None, tokens: int | None
+) -> None:
+    """`tokens` is the longest context of any trial, if that is known."""
+    on_mlx = weights.format == "safetensors"
+    if not (spec.in_process or on_mlx):
+        return  # a server has its own build of llama.cpp, which may do more
+    for model in filter(None, (weights, draft)):
+        told = anatomy.ask(Path(model.path), engine.trust_remote_code)
+        if engine.kv_type != "f16" and "kv_type" in spec.honours and told.kv_refusal:
+            raise InputError(
+                f"The cache of {model.name} cannot be quantized on {spec.name}: {told.kv_refusal}. Leave out --kv-type."
+            )
+        if not draft or (limit := told.rewinds_within) is None:
+            continue
+        if not limit:
+            raise InputError(
+                f"MLX cannot take rejected drafts back out of the cache of {model.name}. "
+                "Leave out --draft-model, or use --backend llama-server."
+            )
+        if not tokens or tokens + engine.draft_tokens >= limit:
+            raise InputError(
+                f"Past the sliding window of {model.name} ({limit:,} tokens) MLX keeps rejected drafts, which changes "
+                "the answer. Keep prompt and answer within it, leave out --draft-model, or use --backend llama-server."
+            )
