@@ -9,6 +9,8 @@ launch:
             --interrupt_requests, "false", --verbose, "false", --n_batch, "{prefill_step}"]
   when:
     threads: [--n_threads, "{threads}", --n_threads_batch, "{threads}"]
+    flash_on: [--flash_attn, "{flash_on}"]
+    ubatch: [--n_ubatch, "{ubatch}"]
   device: metal
   device_if: {cpu: '--n_gpu_layers[ =]0\b'}
 model: model

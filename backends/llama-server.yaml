@@ -9,7 +9,21 @@ launch:
   ready: /health
   when:
     threads: [-t, "{threads}"]
-    draft: [-md, "{draft}", --spec-type, draft-simple, --spec-draft-n-max, "{draft_tokens}"]
+    flash_attn: [-fa, "{flash_attn}"]
+    ubatch: [-ub, "{ubatch}"]
+    speculation: [--spec-type, "{speculation}"]
+    draft: [-md, "{draft}"]
+    drafts: [--spec-draft-n-max, "{draft_tokens}"]
+    # Only at this level does its log say what it made of these.
+    flash_attn ubatch server_args: [-lv, 4]
+  # The first mention is the model's own; a draft model's comes later.
+  log:
+    threads: '(?s)\A.*?n_threads = (\d+)'
+    prefill_step: '(?s)\A.*?n_batch += (\d+)'
+    micro_batch: '(?s)\A.*?n_ubatch += (\d+)'
+    flash_attention: '(?s)\A.*?(?:flash_attn += |Flash Attention was auto, set to )(enabled|disabled)'
+    kv_type: '(?s)\A.*? K \((\w+)\):'
+    speculation: "speculative_init: (?:adding speculative implementation ')?(no implementations|[a-z0-9-]+(?='))"
   device: metal
   device_if: {cpu: 'no usable GPU|offloaded 0/|(-ngl|gpu-layers)[ =]0\b|(-dev|--device)[ =]none'}
 model: model

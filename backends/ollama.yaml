@@ -14,6 +14,7 @@ launch:
     OLLAMA_NUM_PARALLEL: "{slots}"
     OLLAMA_CONTEXT_LENGTH: "{context}"
     OLLAMA_KV_CACHE_TYPE: "{kv_type}"
+    OLLAMA_FLASH_ATTENTION: "{flash_on}"
     OLLAMA_KEEP_ALIVE: -1
     OLLAMA_MAX_QUEUE: 8192
   files:
@@ -24,8 +25,12 @@ launch:
       PARAMETER num_ctx {context}
   setup:
     - [ollama, create, model, -f, Modelfile]
-  # It gives some architectures one slot, whatever it is told.
-  log: {slots: ' Parallel:(\d+)'}
+  # It gives some architectures one slot, and quantizes no cache without flash attention, whatever it is told.
+  log:
+    slots: ' Parallel:(\d+)'
+    threads: ' NumThreads:(\d+)'
+    flash_attention: ' FlashAttention:(Enabled|Disabled|true|false)'
+    kv_type: ' K \((\w+)\):'
   device: metal
 model: model
 sign:

@@ -22,6 +22,7 @@ _SETTING_OF_PLACEHOLDER = {
     "prefill_slots": "slots",
     "draft": "draft_model",
     "kv_bits": "kv_type",
+    "flash_on": "flash_attn",
 }
 
 
@@ -117,7 +118,7 @@ def _of_profile(backend: str, profile: Profile) -> EngineSpec:
     launch, weights = profile.launch, None if profile.weights == "own" else profile.weights
     honours = set(_OVER_HTTP) - {key for key, value in profile.body.items() if value is None}
     if launch:
-        passed = {*re.findall(r"\{(\w+)\}", repr(launch)), *launch.when}
+        passed = {*re.findall(r"\{(\w+)\}", repr(launch)), *" ".join(launch.when).split(), "server_args"}
         honours |= {_SETTING_OF_PLACEHOLDER.get(name, name) for name in passed}
         honours |= {"quant"} if weights else set()
     else:

@@ -18,7 +18,7 @@ from macbench.core.plan import EngineSettings, Plan
 from macbench.settings.config import Settings
 from macbench.settings.options import OPTIONS
 
-_SECRET_KEY = re.compile(r"key|secret|password|auth|credential|token$", re.I)
+_SECRET_KEY = re.compile(r"key|secret|password|auth|credential|token$|^-hft$", re.I)
 _KEY_VARIABLES = ("MACBENCH_API_KEY", "OPENAI_API_KEY")
 _MAY_HOLD_SECRETS = ("extra_body", "server_args")  # of the engine settings
 _USUAL_PATH = re.compile(r"(/(v\d+\w{0,6}|api|openai))*")
@@ -58,11 +58,6 @@ class Private:
             if not is_loopback(url):
                 found += [parts.hostname or "", "" if _USUAL_PATH.fullmatch(parts.path) else parts.path]
         return found
-
-    @property
-    def extra_body(self) -> dict[str, Any]:
-        bodies = [value for name, value in self.engine_values if name == "extra_body"]
-        return bodies[0] if len(bodies) == 1 else {}
 
     def revealed(self, engine: EngineSettings) -> EngineSettings:
         """A target's settings with their secrets put back."""

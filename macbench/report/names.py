@@ -42,7 +42,8 @@ def engine(target: TargetSummary) -> str:
 def system(target: TargetSummary) -> str:
     """Model, build and engine, and whatever else its label says to set it apart."""
     name = f"{build(target)} on {engine(target)}"
-    rest = [word for word in target.label.split() if word.removesuffix(".gguf") not in name]
+    words = target.label.split()
+    rest = [w for w in words if not re.search(rf"(?<![^\W_]){re.escape(w.removesuffix('.gguf'))}(?![^\W_])", name)]
     return f"{name} [{' '.join(rest)}]" if rest else name
 
 

@@ -6,9 +6,7 @@ from collections.abc import Callable
 from functools import partial
 from urllib.parse import urlsplit
 
-from msgspec.structs import replace
-
-from macbench.backends.servers.server import Managed, inspect
+from macbench.backends.servers.server import Managed, inspect, placeholders
 from macbench.base.errors import RunError
 from macbench.core.records import Event, Machine, Noted, Prepared
 from macbench.models.stores import ollama
@@ -43,7 +41,7 @@ class Visit:
         provision, target = self.provision, self.provision.target
         job = Load(
             backend=target.backend,
-            engine=replace(target.engine, extra_body=target.engine.extra_body | private.extra_body),
+            engine=private.revealed(target.engine),
             seeds=plan.seeds,
             timeout_s=plan.timeout,
             keep_text=plan.keep_text,
@@ -90,20 +88,15 @@ class Visit:
         assert profile
         # Room for a template that is longer than the model's own, rounded as llama.cpp would.
         context = engine.context or -(-(context_tokens + 64) // 256) * 256
-        values = {
+        values = placeholders(engine) | {
             "model": job.model,
             "slots": slots,
             "prefill_slots": min(slots, 8),
             "connections": max(point.concurrency or 256 for point in self.provision.target.points) + 8,
             "context": context,
             "total_context": context * slots,
-            "threads": engine.threads or 0,
-            "kv_type": engine.kv_type,
-            "kv_bits": {"q8_0": 8, "q4_0": 4}.get(engine.kv_type),
             "metal": int(machine.metal),
-            "prefill_step": engine.prefill_step,
             "draft": job.draft,
-            "draft_tokens": engine.draft_tokens,
         }
         managed = Managed(job.backend, profile, values, self._log)
         self._stack.callback(managed.stop)

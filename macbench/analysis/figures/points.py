@@ -7,7 +7,7 @@ from statistics import fmean, median
 import numpy as np
 
 from macbench.analysis.figures import conditions, energy, steady
-from macbench.analysis.figures.checks import delivery
+from macbench.analysis.figures.checks import delivery, settings
 from macbench.analysis.figures.checks import point as checks
 from macbench.analysis.figures.energy import Idle
 from macbench.analysis.figures.exchanges import Exchange
@@ -15,7 +15,7 @@ from macbench.analysis.figures.trials import Measured, first_prepared
 from macbench.base import stats
 from macbench.core import codes
 from macbench.core.findings import Finding
-from macbench.core.plan import Plan, Point, Target
+from macbench.core.plan import KV_SHARE, Plan, Point, Target
 from macbench.core.records import Machine, Noted
 from macbench.core.store import Trial
 from macbench.core.summary import Cache, Distribution, Energy, Interval, PointSummary, Requests, TaskScore, Turn
@@ -59,6 +59,7 @@ def summarize(plan: Plan, machine: Machine, trials: list[Measured], baselines: d
     spent, energy_findings = energy.summarize(trials, baselines, plan.price_per_kwh)
     findings = [
         *checks.findings(point, trials, plan.batch_asked),
+        *settings.findings(plan, target, point, trials),
         *conditions.point_findings(trials, local),
         *energy_findings,
     ]
@@ -124,9 +125,11 @@ def summarize(plan: Plan, machine: Machine, trials: list[Measured], baselines: d
         and summary.decode_tps
         and point.concurrency == 1
         and not target.engine.draft_model
+        and summary.draft_acceptance is None
     ):
         depth = (summary.prompt_tokens + summary.output_tokens / 2) / len(completed)
-        if (cache_bytes := weights.cache_bytes(depth, target.engine.kv_type)) is not None:
+        kv_type = reported if (reported := summary.settings.get("kv_type")) in KV_SHARE else target.engine.kv_type
+        if (cache_bytes := weights.cache_bytes(depth, kv_type)) is not None:
             read_bytes_s = summary.decode_tps.value * (weights.active_bytes + cache_bytes)
             summary.bandwidth_share = read_bytes_s / (machine.bandwidth_gb_s * 1e9)
     summary.findings = unique([*findings, *_sample_findings(plan, summary)])

@@ -14,6 +14,7 @@ from macbench.core import codes
 from macbench.core.findings import Finding
 from macbench.core.records import Device
 from macbench.settings import yamlfile
+from macbench.settings.options import switch
 
 
 class Call(Struct, forbid_unknown_fields=True, kw_only=True):
@@ -36,7 +37,7 @@ class Launch(Struct, forbid_unknown_fields=True, kw_only=True):
     files: dict[str, str] = {}  # written to the scratch folder first
     links: dict[str, str] = {}  # made in the scratch folder first
     setup: list[list[str]] = []  # commands to run once it is ready
-    when: dict[str, list[str | int]] = {}  # more arguments, each group only if that placeholder has a value
+    when: dict[str, list[str | int]] = {}  # more arguments, each group only if a placeholder in its key has a value
     one_slot_with: list[str] = []  # placeholders that, with a value, turn its batching off
     log: dict[str, str] = {}  # name: a pattern whose group is that setting, as the server's log gives it
     device: Device = "unknown"  # what it uses on a Mac
@@ -86,8 +87,9 @@ def load(name: str, other_names: Iterable[str] = ()) -> Profile:
             f"{section.places[key]}: unknown key {key}. {yamlfile.suggestion(key, Profile.__struct_fields__)}"
         )
     try:
-        profile = msgspec.convert(section, Profile)
-    except msgspec.ValidationError as error:
+        switches = {key: switch(str(section[key])) for key in ("tested", "ban_end_tokens") if key in section}
+        profile = msgspec.convert(section | switches, Profile)
+    except ValueError as error:
         raise InputError(f"{path}: {error}. The page on servers describes each key.") from None
     if not profile.launch and not profile.url:
         raise InputError(f"{path} needs `launch` or `url`.")

@@ -161,6 +161,30 @@ def program(name: str, profile: Profile) -> str:
     return found
 
 
+def placeholders(engine: EngineSettings) -> dict[str, Any]:
+    """The engine settings, in the forms that a profile's launch may ask for."""
+    speculation = engine.speculation or ("draft-simple" if engine.draft_model else "")
+    return {
+        "threads": engine.threads or 0,
+        "kv_type": engine.kv_type,
+        "kv_bits": {"q8_0": 8, "q4_0": 4}.get(engine.kv_type),
+        "flash_attn": engine.flash_attn or "",
+        "flash_on": {"on": "true", "off": "false"}.get(engine.flash_attn or "", ""),
+        "prefill_step": engine.prefill_step,
+        "ubatch": engine.ubatch or "",
+        "speculation": speculation,
+        "drafts": speculation.startswith("draft"),
+        "draft_tokens": engine.draft_tokens,
+        "server_args": engine.server_args,
+    }
+
+
+def _anchored(word: str) -> str:
+    """The server starts in a scratch folder and without a shell, where a path must be whole."""
+    path = os.path.expanduser(word)
+    return os.path.abspath(path) if re.search(r"[./]", word) and os.path.exists(path) else path
+
+
 class Managed:
     """A server of our own on a free loopback port, with a scratch folder that goes when it does."""
 
@@ -180,6 +204,11 @@ class Managed:
     @property
     def model(self) -> str:
         return self._fill(self._answers_to)
+
+    @property
+    def _env(self) -> dict[str, str | int]:
+        """A variable whose placeholder has no value is left as it is."""
+        return {key: value for key, value in self._launch.env.items() if self._fill(value) or value == ""}
 
     @property
     def slots_asked(self) -> int:
@@ -215,17 +244,15 @@ class Managed:
         return next(shown, self._launch.device)
 
     def _arguments(self) -> list[str | int]:
-        launch = self._launch
-        return [
-            *launch.command,
-            *(word for key, words in launch.when.items() if self._values.get(key) for word in words),
-        ]
+        launch, values = self._launch, self._values
+        more = [word for keys, words in launch.when.items() if any(map(values.get, keys.split())) for word in words]
+        return [*launch.command, *more, *map(_anchored, shlex.split(values.get("server_args", "")))]
 
     def command_line(self) -> str:
         """With its environment, and fit to store: no secret, no folder, and nothing that changes at each start."""
         values = self._values | {"port": "PORT", "scratch": "SCRATCH", "python": "python"}
         values |= {key: names.short(values[key]) for key in ("model", "draft") if os.path.exists(values.get(key) or "")}
-        words = [f"{key}={value}" for key, value in self._launch.env.items()] + self._arguments()
+        words = [f"{key}={value}" for key, value in self._env.items()] + self._arguments()
         shown, secret_follows = [], False
         for word in (self._fill(word, values) for word in words):
             name, equals, _ = word.partition("=")
@@ -241,7 +268,7 @@ class Managed:
     def _spawn(self, command: list[Any]) -> Child:
         launch = self._launch
         words = [self._program if word == launch.command[0] else self._fill(word) for word in command]
-        env = os.environ | {key: self._fill(value) for key, value in launch.env.items()}
+        env = os.environ | {key: self._fill(value) for key, value in self._env.items()}
         folder = self._scratch.name
         try:
             child = Child(words, scratch=folder, stdout=self._log, stderr=subprocess.STDOUT, env=env, cwd=folder)

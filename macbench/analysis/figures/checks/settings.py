@@ -42,7 +42,9 @@ def _took_effect(name: str, asked: Any, found: Any, reported: dict[str, Any], sl
             return bool(slots <= found <= asked)
         case "context":  # rounded up
             return bool(asked <= found)
-        case "threads" | "speculation" | "draft_tokens":
+        case "speculation":
+            return bool(asked == ("none" if found == "no implementations" else found))
+        case "threads" | "draft_tokens":
             return bool(found == asked)
     return True
 
