@@ -11,8 +11,9 @@ from macbench.core.findings import Finding
 from macbench.core.metrics import ENERGY, METRICS, Metric
 from macbench.core.summary import Comparison, PointSummary, Ratio
 
-# The chance, at most, that a comparison names any winner where there is none.
-FALSE_WINNERS = 0.05
+# The chance, at most, that a comparison names any winner where there is none. The promise is 5%; the rest is
+# for noise that is not log-normal, or is unequal between the sides.
+FALSE_WINNERS = 0.03
 Trials = Sequence[float | None]
 
 

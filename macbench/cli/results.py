@@ -125,8 +125,8 @@ def diff(
     else:
         for table in sides.diffed(result):
             terminal.show_table(console(), table)
-        if remark := sides.sameness(result):
-            _say(remark, "dim")
+        for remark in sides.remarks(result):
+            _say(remark)
     terminal.show_findings(console(stderr=True), result.findings)
     for regression in result.regressions:
         _say(f"Regression: {regression}.", "red", stderr=True)

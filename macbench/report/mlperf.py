@@ -262,7 +262,8 @@ def _accuracy(
         for point in scored:
             assert point.quality and point.params.concurrency
             scores = {name: score.value for name, score in point.quality.scores.items()}
-            name = "macbench-" * (not point.params.dataset) + _canonical(point.params.dataset or point.quality.task)
+            dataset = point.params.dataset
+            name = _canonical(dataset) if dataset else f"macbench-{_canonical(point.quality.task)}"
             found.setdefault(point.params.concurrency, []).append(
                 {"dataset_name": name, "score": scores, "unit_samples": point.quality.n, "num_repeats": 1}
             )

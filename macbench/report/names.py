@@ -19,7 +19,7 @@ def precision(target: TargetSummary) -> str | None:
     if target.quant and target.quant != "none":
         return target.quant
     if target.weights:
-        return f"{target.weights.bits_per_weight:.3g}-bit"
+        return target.weights.file_type or f"{target.weights.bits_per_weight:.3g}-bit"
     reported = target.engine and target.engine.settings.get("quantization")
     return str(reported) if reported else None
 

@@ -78,7 +78,11 @@ def diffed(diff: Diff) -> Iterator[Table]:
         yield Table("What differs", ["", "Old", "New"], changes)
 
 
-def sameness(diff: Diff) -> str | None:
+def remarks(diff: Diff) -> Iterator[str]:
+    ranked = [ratio for comparison in diff.comparisons for ratio in comparison.metrics.values() if ratio.low]
+    if ranked and not diff.regressions and all(ratio.verdict in ("tie", "inconclusive") for ratio in ranked):
+        yield "No change stands out from the noise."
     if not diff.settings_seen:
-        return "A server does not show all its settings, so they may have changed unseen."
-    return None if diff.differences else "Versions, settings and conditions are the same."
+        yield "A server does not show all its settings, so they may have changed unseen."
+    elif not diff.differences:
+        yield "Versions, settings and conditions are the same."

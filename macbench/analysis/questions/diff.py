@@ -17,6 +17,7 @@ from macbench.models.names import short
 
 # The standard deviation that a figure is assumed to have from one run to the next, with nothing changed.
 RUN_NOISE = 0.02
+_TRIAL_NOISE = 0.03  # likewise between trials, where there is only one
 
 
 class Difference(Struct):
@@ -61,7 +62,7 @@ def diff(old: Summary, new: Summary, margin: float, threshold: float | None, run
             "sizes and load must all match. Use `macbench report` for unlike runs."
         )
     pairs = [_sides(before[key], after[key]) for key in shared]
-    comparisons, findings = ratios.ratios(pairs, ratios.apart(run_noise, RUN_NOISE), margin)
+    comparisons, findings = ratios.ratios(pairs, ratios.apart(run_noise, _TRIAL_NOISE), margin)
     if unmatched := len(before) + len(after) - 2 * len(shared):
         message = f"{unmatched} of the points have no like in the other run, and are left out."
         findings.append(codes.UNLIKE_POINTS.of(message))
@@ -69,7 +70,7 @@ def diff(old: Summary, new: Summary, margin: float, threshold: float | None, run
         message = "One trial gives no interval, so only --fail-on-regression judges it, by an assumed noise."
         findings.append(codes.ONE_TRIAL.of(message, "" if old.soak else None))
     changes = (change for a, b, *_ in pairs for change in _differences("", _facts(old, a), _facts(new, b)))
-    servers = (target.url or "endpoint" in point.settings for target in new.targets for point in new.points)
+    served = any(target.url for target in new.targets) or any("endpoint" in pair.b.settings for pair in pairs)
     result = Diff(
         old=old.run_dir,
         new=new.run_dir,
@@ -78,11 +79,13 @@ def diff(old: Summary, new: Summary, margin: float, threshold: float | None, run
         findings=list(dict.fromkeys(findings)),
         regressions=[],
         run_noise=run_noise,
-        settings_seen=not any(servers),
+        settings_seen=not served,
     )
     if threshold is not None:
         _gate(result, threshold)
-        result.regressions += [f"{a.params.describe()} is no longer valid" for a, b, *_ in pairs if a.valid > b.valid]
+        result.regressions += [
+            f"{a.params.describe()} is no longer valid" for a, b, *_ in pairs if a.valid and not b.valid
+        ]
         lost = {entry.params.work for entry in new.skipped} & {point.params.work for point in old.points}
         result.regressions += [f"{point.describe()} was skipped" for point in lost]
         if old.valid and not new.valid and not result.regressions:

@@ -67,12 +67,14 @@ def _one_user(valid: list[PointSummary]) -> Iterator[tuple[Metric, PointSummary]
         longest = max(point.params.output_tokens or 0 for point in writers)
         writers = [point for point in writers if (point.params.output_tokens or 0) == longest]
         shallow, deep = min(writers, key=_prompt_tokens), max(writers, key=_prompt_tokens)
-        yield from ((DECODE, shallow), (ENERGY, shallow))
+        yield DECODE, shallow
         if deep is not shallow:
             yield DECODE, deep
     if readers := _measuring(PREFILL, writers + singles):
         reader = max(readers, key=_prompt_tokens)
         yield from ((PREFILL, reader), (TTFT, reader))
+    if writers:
+        yield ENERGY, shallow
 
 
 def _throughput(valid: list[PointSummary]) -> Iterator[tuple[Metric, PointSummary]]:
