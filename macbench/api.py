@@ -75,12 +75,13 @@ def run(
     config: str | Path | None = None,
     out: str | Path | None = None,
     resume: str | Path | None = None,
+    yes: bool = False,
     **options: Any,
 ) -> Run:
     """Measure, as the command named by `kind` would. `options` are its flags, with underscores for dashes."""
     if kind not in get_args(Kind):
         raise InputError(f"There is no kind {kind}. Choose from {', '.join(get_args(Kind))}.")
-    outcome, analysis = measure(kind, options | {"model": model}, preset, config, out, resume, Progress())
+    outcome, analysis = measure(kind, options | {"model": model}, preset, config, out, resume, Progress(), yes)
     if outcome.interrupted:
         raise KeyboardInterrupt
     if outcome.error:
@@ -143,7 +144,9 @@ def planned(
     if preset or config:
         raise InputError("A resumed run keeps its own plan. Leave out --preset and --config.")
     plan = store.read_record(place := store.locate(resume, out)).plan
-    return plan, secrets.resumed(plan, flags), place
+    private = secrets.resumed(plan, flags)
+    private.file = place / "run.json"
+    return plan, private, place
 
 
 def measure(
@@ -154,13 +157,14 @@ def measure(
     out: str | Path | None,
     resume: str | Path | None,
     progress: Progress,
+    yes: bool = False,
 ) -> tuple["Outcome", "Analysis"]:
     from macbench.runner import execution
     from macbench.telemetry.machine import identify
 
     machine = identify()
     plan, private, place = planned(kind, options, preset, config, out, resume, machine)
-    outcome = execution.execute(plan, private, machine, place, progress, resuming=bool(resume))
+    outcome = execution.execute(plan, private, machine, place, progress, resuming=bool(resume), yes=yes)
     try:
         with opened(outcome.folder) as analysis:
             try:

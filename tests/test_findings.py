@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from virtual import MACHINE, VirtualBackend, simulate
 
 import macbench
+from macbench import api
 from macbench.core import store
 from macbench.core.plan import Point
 from macbench.core.progress import Progress
@@ -143,5 +144,5 @@ def test_a_report_that_cannot_be_written_costs_no_measurement(tmp_path):
     with scripted(honest) as (url, _):
         options = {"url": url, "scenario": "single", "prompt_tokens": 16, "output_tokens": 4, "requests": 1}
         options |= {"trials": 1, "power": "none"}
-        outcome, analysis = macbench.api.measure("run", options, None, None, None, None, Obstructing())
+        outcome, analysis = api.measure("run", options, None, None, None, None, Obstructing())
     assert "not_saved" in warned and "summary.json" in str(outcome.error) and analysis.summary.valid

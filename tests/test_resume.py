@@ -8,6 +8,7 @@ import pytest
 from helpers import cli, codes, honest, measure, scripted
 
 import macbench
+from macbench import api
 from macbench.analysis.verify import verify
 from macbench.core import integrity, store
 
@@ -27,7 +28,7 @@ def edit(path, change):
 
 
 def verified(folder):
-    with macbench.api.opened(folder) as analysis:
+    with api.opened(folder) as analysis:
         return verify(analysis).ok
 
 

@@ -3,13 +3,15 @@
 from typing import Any
 
 from macbench import api
+from macbench.backends import registry
 from macbench.base import units
 from macbench.base.errors import MacbenchError
 from macbench.cli.output import console, print_json
 from macbench.core import codes
-from macbench.core.plan import Kind, Plan
+from macbench.core.plan import Kind, Plan, Target
+from macbench.planning.secrets import Private
 from macbench.report import terminal
-from macbench.runner import provision
+from macbench.runner import consent, provision
 from macbench.telemetry.machine import identify
 from macbench.workloads import datasets
 
@@ -31,11 +33,17 @@ def show(kind: Kind, options: dict[str, Any], preset: Any, config: Any, out: Any
     # A search may stop at its first load, and a trial with a count of requests may end at any time.
     certain = [target.points[0] for target in plan.targets] if plan.order == "search" else points
     least_s = plan.trials * sum(point.duration_s or 0 for point in certain if not point.requests) or None
+    addresses = [_address(target, private) for target in plan.targets]
+    acts = [act.text for act in consent.acts(plan, private)]
     if as_json:
         sizes = {"points": len(points), "download_bytes": known if all_known else None, "least_duration_s": least_s}
-        print_json({"plan": plan, **sizes, "findings": findings})
+        print_json(
+            {"plan": plan, **sizes, "addresses": list(filter(None, addresses)), "actions": acts, "findings": findings}
+        )
     else:
-        _show_targets(plan)
+        _show_targets(plan, addresses)
+        for text in acts:
+            console().print(terminal.line(f"It would {text}"), soft_wrap=True)
         download = units.size(known)
         if not all_known:
             download = f"at least {download}" if known else "size unknown"
@@ -45,9 +53,15 @@ def show(kind: Kind, options: dict[str, Any], preset: Any, config: Any, out: Any
     terminal.show_findings(console(stderr=True), findings)
 
 
-def _show_targets(plan: Plan) -> None:
-    for target in plan.targets:
-        title = " ".join(filter(None, [target.model, target.quant, "on", target.url or target.backend]))
+def _address(target: Target, private: Private) -> str | None:
+    """Without its query, which may hold a key."""
+    url = provision.address(target, registry.spec(target.backend).profile, private)
+    return url and url.partition("?")[0]
+
+
+def _show_targets(plan: Plan, addresses: list[str | None]) -> None:
+    for target, address in zip(plan.targets, addresses, strict=True):
+        title = " ".join(filter(None, [target.model, target.quant, "on", address or target.backend]))
         if len(plan.targets) > 1 and not all(word in title for word in target.label.split()):
             title += f", as {target.label}"
         console().print(terminal.line(title, "bold"))

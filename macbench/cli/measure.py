@@ -27,13 +27,15 @@ _HEADINGS = {"target": "What to measure", "workload": "Workload", "engine": "Eng
 def command(kind: "Kind") -> Callable[..., None]:
     """typer reads a command's flags from its signature, so that is built from the table of options."""
 
-    def run(preset: Any, config: Any, resume: Any, out: Any, dry_run: bool, as_json: bool, **options: Any) -> None:
+    def run(
+        preset: Any, config: Any, resume: Any, out: Any, dry_run: bool, as_json: bool, yes: bool, **options: Any
+    ) -> None:
         given = {name: value for name, value in options.items() if value not in (None, False, [])}
         if dry_run:
             from macbench.cli import dry
 
             return dry.show(kind, given, preset, config, out, resume, as_json)
-        raise typer.Exit(_measure(kind, given, preset, config, out, resume, as_json))
+        raise typer.Exit(_measure(kind, given, preset, config, out, resume, as_json, yes))
 
     def parameter(name: str, annotation: Any, default: Any) -> inspect.Parameter:
         return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, annotation=annotation, default=default)
@@ -62,7 +64,12 @@ def command(kind: "Kind") -> Callable[..., None]:
         text("--resume", "RUN", "Finish an interrupted run."),
         text("--out", "DIR", "Where to make the run folder ($MACBENCH_RESULTS, or ./results)."),
         parameter(
-            "dry_run", bool, typer.Option(False, "--dry-run", help="Show the plan and the download size, and stop.")
+            "dry_run",
+            bool,
+            typer.Option(False, "--dry-run", help="Show the plan, its commands and downloads, and stop."),
+        ),
+        parameter(
+            "yes", bool, typer.Option(False, "--yes", help="Allow what a config or run folder would run or send.")
         ),
         parameter("as_json", bool, typer.Option(False, "--json", help="Print the summary as JSON, and nothing else.")),
     ]
@@ -72,7 +79,7 @@ def command(kind: "Kind") -> Callable[..., None]:
 
 
 def _measure(
-    kind: "Kind", options: dict[str, Any], preset: Any, config: Any, out: Any, resume: Any, as_json: bool
+    kind: "Kind", options: dict[str, Any], preset: Any, config: Any, out: Any, resume: Any, as_json: bool, yes: bool
 ) -> int:
     from macbench import api
     from macbench.base.errors import InputError
@@ -80,7 +87,7 @@ def _measure(
 
     progress = LiveProgress(console(stderr=True), chart=kind == "soak")
     try:
-        outcome, analysis = api.measure(kind, options, preset, config, out, resume, progress)
+        outcome, analysis = api.measure(kind, options, preset, config, out, resume, progress, yes)
     finally:
         progress.close()
     show(analysis.summary, as_json, progress.warned)

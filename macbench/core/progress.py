@@ -14,6 +14,10 @@ class Progress:
     def warn(self, finding: Finding) -> None:
         """Something the user should know before the run goes on."""
 
+    def ask(self, question: str) -> bool | None:
+        """Yes or no, or None if there is nobody to ask."""
+        return None
+
     def trial(self, title: str, point: Point, number: int, total: int) -> None:
         """A trial begins."""
 

@@ -69,8 +69,9 @@ def make(kind: Kind, flags: Settings, preset: str | None, path: Path | None, mac
         **{key: value for key, value in settings.items() if key in Plan.__struct_fields__},
     )
     private = Private.of(settings)
+    private.file = path
     for chosen in (*asked.workloads, asked.settings) if path else ():
-        private.from_file |= {name: setting.value for name, setting in chosen.items() if setting.origin == "config"}
+        private.from_file |= {name for name, setting in chosen.items() if setting.origin == "config"}
     return plan, private
 
 

@@ -6,6 +6,7 @@ import re
 import shlex
 from dataclasses import dataclass, field
 from itertools import pairwise
+from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -30,7 +31,8 @@ class Private:
     headers: dict[str, str] = field(default_factory=dict)
     engine_values: list[tuple[str, Any]] = field(default_factory=list)
     key_variable: str | None = None  # where the key in `headers` came from
-    from_file: Settings = field(default_factory=dict)  # what a config file set and no flag did
+    file: Path | None = None  # a config, or the record of a run that is being resumed
+    from_file: set[str] = field(default_factory=set)  # the settings that it made and no flag did
 
     @classmethod
     def of(cls, settings: Settings) -> "Private":
@@ -47,6 +49,11 @@ class Private:
         if key and "Authorization" not in private.headers:
             private.headers["Authorization"], private.key_variable = f"Bearer {key}", variable
         return private
+
+    @property
+    def header_names(self) -> list[str]:
+        """Those that were given as such, and not as a key in the environment."""
+        return sorted(name for name in self.headers if not (name == "Authorization" and self.key_variable))
 
     @property
     def secrets(self) -> list[str]:
@@ -106,6 +113,7 @@ def _secrets_in(value: Any, secret: bool = False) -> list[str]:
 def resumed(plan: Plan, flags: Settings) -> Private:
     """What a stored plan needs to be given again. It must be the same, or unlike trials would be pooled."""
     private, urls = Private.of(flags), {target.url for target in plan.targets}
+    private.from_file = OPTIONS.keys() - flags.keys()
     for form, url in list(private.urls.items()):
         # Earlier releases stored the path of a remote address.
         if (with_path := urlsplit(form)._replace(path=urlsplit(url).path).geturl()) in urls:

@@ -1,5 +1,6 @@
 """Progress while a run goes: a small live display at a terminal, and plain lines anywhere else."""
 
+import sys
 import time
 from collections.abc import Sequence
 
@@ -46,6 +47,12 @@ class LiveProgress(Progress):
         if finding.level != "note" and finding.message not in self.warned:
             self.warned.add(finding.message)
             show_finding(self._console, finding)
+
+    def ask(self, question: str) -> bool | None:
+        if not (sys.stdin and sys.stdin.isatty() and sys.stderr.isatty()):
+            return None
+        self._console.print(line(f"{question} [y/N] ", "bold"), end="")
+        return sys.stdin.readline().strip().lower() in ("y", "yes")
 
     def trial(self, title: str, point: Point, number: int, total: int) -> None:
         self._title, self._point, self._number, self._total = title, point, number, total

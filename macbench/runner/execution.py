@@ -18,7 +18,7 @@ from macbench.core.plan import Plan
 from macbench.core.progress import Progress
 from macbench.core.records import FORMAT, Machine, RunRecord
 from macbench.planning.secrets import Private
-from macbench.runner import provision, resume
+from macbench.runner import consent, provision, resume
 from macbench.runner.rig import Rig
 from macbench.runner.supervisor import supervise
 from macbench.runner.supplies import Supplies
@@ -101,7 +101,13 @@ def _gather(plan: Plan, private: Private, machine: Machine, progress: Progress) 
 
 
 def execute(
-    plan: Plan, private: Private, machine: Machine, place: Path, progress: Progress, resuming: bool = False
+    plan: Plan,
+    private: Private,
+    machine: Machine,
+    place: Path,
+    progress: Progress,
+    resuming: bool = False,
+    yes: bool = False,
 ) -> Outcome:
     """`place` is the folder to make the run in, or when `resuming` the run's own."""
     store.check_writable(place)
@@ -110,6 +116,7 @@ def execute(
         if resuming:
             stack.callback(os.close, store.lock(place))
             resume.check_folder(stored := store.read(place), machine, private)
+        consent.obtain(plan, private, yes, progress)
         supplies, findings = _gather(plan, private, machine, progress)
         if resuming:
             resume.check_work(stored, supplies)

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from macbench.backends import registry
 from macbench.backends.remote.wire import is_loopback
+from macbench.backends.servers.profiles import Profile
 from macbench.backends.servers.server import Server, inspect, program
 from macbench.base import units
 from macbench.base.errors import InputError
@@ -96,6 +97,13 @@ def _locate(target: Target, name: str, file_format: str) -> ModelFiles:
     return source
 
 
+def address(target: Target, profile: Profile | None, private: Private) -> str | None:
+    """The real address of a server that is already running."""
+    if target.url:
+        return private.urls.get(target.url, target.url)
+    return profile.url if profile and not profile.launch else None
+
+
 def check(plan: Plan, target: Target, private: Private, dry: bool = False) -> Provision:
     """All that can be known before a large download."""
     provision = Provision(target, spec := registry.spec(target.backend))
@@ -105,7 +113,7 @@ def check(plan: Plan, target: Target, private: Private, dry: bool = False) -> Pr
             f"--draft-model works with mlx and llama-server, not with {target.label}. Choose one of those."
         )
     refusals.check_streams(spec, target)
-    if url := (private.urls.get(target.url, target.url) if target.url else profile and not launch and profile.url):
+    if url := address(target, profile, private):
         if not dry:
             provision.server = inspect(
                 url, private.headers, target.model, plan.timeout, target.backend if profile else None

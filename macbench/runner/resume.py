@@ -44,13 +44,13 @@ def _digest(value: object) -> str:
 
 
 def _header_names(private: Private) -> str:
-    return ", ".join(sorted(private.headers.keys() - {"Authorization"})) or "none"
+    return ", ".join(private.header_names) or "none"
 
 
 def _inputs_then(stored: StoredRun) -> dict[str, str]:
     """What a run did not record at its start may still show in its command and its logs."""
     plan, found = stored.record.plan, {}
-    if names := {name.title() for name in re.findall(r"--header '([^:]+):", plan.command)} - {"Authorization"}:
+    if names := {name.title() for name in re.findall(r"--header '([^:]+):", plan.command)}:
         found[_HEADERS] = ", ".join(sorted(names))
     for trial in stored.trials:
         if prepared := trial.last(Prepared):

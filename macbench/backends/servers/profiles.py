@@ -72,6 +72,11 @@ class Profile(Struct, forbid_unknown_fields=True, kw_only=True):
         return [self.sign] if isinstance(self.sign, Sign) else self.sign or []
 
 
+def fill(template: str | int, values: dict[str, Any]) -> str:
+    """Placeholders are replaced in one pass and nothing goes through a shell, so a value stays a value."""
+    return re.sub(r"\{(\w+)\}", lambda match: str(values.get(match[1], match[0])), str(template))
+
+
 def short(backend: str) -> str:
     """A profile that was given by its path goes by the name of its file."""
     return Path(backend).stem if yamlfile.is_named(backend) else backend

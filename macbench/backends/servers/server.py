@@ -179,6 +179,16 @@ def placeholders(engine: EngineSettings) -> dict[str, Any]:
     }
 
 
+def arguments(launch: profiles.Launch, values: dict[str, Any]) -> list[str | int]:
+    more = [word for keys, words in launch.when.items() if any(map(values.get, keys.split())) for word in words]
+    return [*launch.command, *more, *map(_anchored, shlex.split(values.get("server_args", "")))]
+
+
+def environment(launch: profiles.Launch, values: dict[str, Any]) -> dict[str, str | int]:
+    """A variable whose placeholder has no value is left as it is."""
+    return {key: value for key, value in launch.env.items() if profiles.fill(value, values) or value == ""}
+
+
 def _anchored(word: str) -> str:
     """The server starts in a scratch folder and without a shell, where a path must be whole."""
     path = os.path.expanduser(word)
@@ -206,11 +216,6 @@ class Managed:
         return self._fill(self._answers_to)
 
     @property
-    def _env(self) -> dict[str, str | int]:
-        """A variable whose placeholder has no value is left as it is."""
-        return {key: value for key, value in self._launch.env.items() if self._fill(value) or value == ""}
-
-    @property
     def slots_asked(self) -> int:
         return int(self._values["slots"])
 
@@ -219,9 +224,7 @@ class Managed:
         self._values["model"] = place(Path(self._scratch.name, "models"))
 
     def _fill(self, template: str | int, values: dict[str, Any] | None = None) -> str:
-        """Placeholders are replaced in one pass and nothing goes through a shell, so a value stays a value."""
-        values = values or self._values
-        return re.sub(r"\{(\w+)\}", lambda match: str(values.get(match[1], match[0])), str(template))
+        return profiles.fill(template, values or self._values)
 
     def settings(self) -> dict[str, Any]:
         """The settings that the profile passes on, and no others."""
@@ -243,16 +246,13 @@ class Managed:
         shown = (device for device, pattern in self._launch.device_if.items() if re.search(pattern, said))
         return next(shown, self._launch.device)
 
-    def _arguments(self) -> list[str | int]:
-        launch, values = self._launch, self._values
-        more = [word for keys, words in launch.when.items() if any(map(values.get, keys.split())) for word in words]
-        return [*launch.command, *more, *map(_anchored, shlex.split(values.get("server_args", "")))]
-
     def command_line(self) -> str:
         """With its environment, and fit to store: no secret, no folder, and nothing that changes at each start."""
         values = self._values | {"port": "PORT", "scratch": "SCRATCH", "python": "python"}
         values |= {key: names.short(values[key]) for key in ("model", "draft") if os.path.exists(values.get(key) or "")}
-        words = [f"{key}={value}" for key, value in self._env.items()] + self._arguments()
+        words = [f"{key}={value}" for key, value in environment(self._launch, self._values).items()] + arguments(
+            self._launch, self._values
+        )
         shown, secret_follows = [], False
         for word in (self._fill(word, values) for word in words):
             name, equals, _ = word.partition("=")
@@ -268,7 +268,7 @@ class Managed:
     def _spawn(self, command: list[Any]) -> Child:
         launch = self._launch
         words = [self._program if word == launch.command[0] else self._fill(word) for word in command]
-        env = os.environ | {key: self._fill(value) for key, value in self._env.items()}
+        env = os.environ | {key: self._fill(value) for key, value in environment(self._launch, self._values).items()}
         folder = self._scratch.name
         try:
             child = Child(words, scratch=folder, stdout=self._log, stderr=subprocess.STDOUT, env=env, cwd=folder)
@@ -286,7 +286,7 @@ class Managed:
             link = Path(self._scratch.name, name)
             link.parent.mkdir(parents=True, exist_ok=True)
             link.symlink_to(self._fill(original))
-        self.child = self._spawn(self._arguments())
+        self.child = self._spawn(arguments(self._launch, self._values))
         origin = Origin(self.url, {})
         while self.child.process.poll() is None and time.monotonic() - began < _START_TIMEOUT_S:
             with contextlib.suppress(OSError):
