@@ -63,7 +63,8 @@ NO_STEADY_WINDOW = WORK.add("no_steady_window", "note", "Too short or too uneven
 NO_ENERGY = MACHINE.add("no_energy", "note", "No power source worked, or the work could not be counted")
 REMOTE = MACHINE.add("remote", "note", "The model runs on another machine, so there is no energy or memory figure")
 POWER_GAPS = MACHINE.add("power_gaps", "warning", "The power sampler stalled or stopped", "Run `macbench doctor`.")
-DEAD_RAIL = MACHINE.add("dead_rail", "warning", "A power rail read zero", "Run `macbench doctor`.")
+DEAD_RAIL = MACHINE.add("dead_rail", "warning", "A power rail was frozen, came in batches or was missing",
+    "Run `macbench doctor`.")
 MIXED_POWER_SOURCES = MACHINE.add("mixed_power_sources", "warning", "Trials used different power sources",
     "Start a new run.")
 MISSING_RAIL = MACHINE.add("missing_rail", "warning", "A saved log lacks a rail", "Record with -s cpu_power,gpu_power.")
@@ -75,6 +76,11 @@ NO_PHASE_SPLIT = MACHINE.add("no_phase_split", "note",
     "Prefill's joules cannot be told from decode's; the message says why")
 IDLE_UNSTEADY = MACHINE.add("idle_unsteady", "warning", "Idle power was not steady and low", "Close other programs.")
 MACHINE_BUSY = MACHINE.add("machine_busy", "warning", "Other programs used the CPU", "Close them.")
+GPU_BUSY = MACHINE.add("gpu_busy", "warning", "Other programs used the GPU", "Close them.")
+GPU_WATCHDOG = MACHINE.add("gpu_watchdog", "warning", "macOS stopped long GPU work to keep the display responsive",
+    "Shorten --prefill-step, or turn the display off. Start your own server with AGX_RELAX_CDM_CTXSTORE_TIMEOUT=1.")
+ANE_UNUSED = MACHINE.add("ane_unused", "warning", "A Neural Engine backend showed no use of the Neural Engine",
+    "Check that the server runs the on-device model.")
 ANOTHER_RUN = MACHINE.add("another_run", "warning", "Another macbench was measuring", "Run one at a time.")
 MEMORY_SHARED = MACHINE.add("memory_shared", "note", "The server held other models too, so memory is withheld",
     "Unload the others, or restart the server for each model.")

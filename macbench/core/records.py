@@ -33,6 +33,8 @@ class Machine(Struct, kw_only=True):
     gpu_cores: int | None = None
     bandwidth_gb_s: float | None = None
     wired_limit_mb: int | None = None
+    gpu_memory_bytes: int | None = None  # what the GPU may use
+    gpu_memory_source: str | None = None  # metal, iogpu.wired_limit_mb or table
     metal: bool = False
     rosetta: bool = False
     virtual: bool = False
@@ -239,6 +241,14 @@ class Power(Record, kw_only=True):
     thermal: str | None = None
     temperature_c: float | None = None
     fan_rpm: float | None = None
+    # gpu_temperature_c, cpu_temperature_c, system_w, and the shares of time gpu_capped (by heat) and ane_awake.
+    gauges: dict[str, float] = {}
+
+    def gauge(self, name: str) -> float | None:
+        """A field, a named gauge, or a rail's watts such as `dram_w`."""
+        if (rail := name.removesuffix("_w")) in self.joules:
+            return self.joules[rail] * 1e9 / max(self.elapsed_ns, 1)
+        return getattr(self, name, self.gauges.get(name))
 
 
 class Reading(Record, kw_only=True):
@@ -271,6 +281,12 @@ class Conditions(Record, kw_only=True):
     adapter_w: int | None = None
     other_runs: int = 0
     local: bool = True  # whether the model runs on this machine
+    custom: bool | None = None  # the power source is a program of the user's, or a stand-in
+    other_gpu_s: float | None = None  # cumulative, of programs other than the engine
+
+    def __post_init__(self) -> None:
+        if self.custom is None:  # older logs say so only in the name
+            self.custom = (self.power_source or "").startswith("custom")
 
 
 Event = Loaded | Prepared | Sent | Chunks | Done | Reply | Mark | Held | EnginePeak | Routing | Noted | Ended

@@ -10,6 +10,7 @@ from macbench.core.plan import Kind, Point, Question, Scenario, Seeds
 from macbench.core.records import BackendInfo, Machine, Weights
 
 Verdict = Literal["a", "b", "tie", "inconclusive"]
+NeuralEngine = Literal["used", "not_used", "unknown"]
 
 
 class Distribution(Struct):
@@ -34,6 +35,7 @@ class Requests(Struct):
 
 class Energy(Struct, kw_only=True):
     source: str
+    custom: bool = False  # the source is a program of the user's, or a stand-in
     rails: list[str]
     coverage: float
     idle_w: float | None
@@ -49,6 +51,8 @@ class Energy(Struct, kw_only=True):
     mean_w: float
     peak_w: float
     rail_w: dict[str, float]
+    prefill_rail_j: dict[str, float] | None = None
+    decode_rail_j: dict[str, float] | None = None
     ane_j_per_token: float
     ane_active_share: float
     gpu_mhz: float | None
@@ -71,6 +75,13 @@ class Thermal(Struct):
     end: str | None
     worst: str | None
     peak_temperature_c: float | None
+    peak_gpu_temperature_c: float | None = None
+    peak_cpu_temperature_c: float | None = None
+    peak_fan_rpm: float | None = None
+    gpu_mhz: float | None = None  # while the GPU was at work
+    gpu_active_share: float | None = None
+    gpu_capped_share: float | None = None  # of the time, by heat
+    system_w: float | None = None
 
 
 class Cache(Struct):
@@ -150,6 +161,7 @@ class PointSummary(Struct, kw_only=True):
     slo_met: bool | None
     goodput_rps: float | None
     energy: Energy | None
+    neural_engine: NeuralEngine = "unknown"
     memory: Memory
     thermal: Thermal | None
     cache: Cache | None
