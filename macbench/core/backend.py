@@ -1,11 +1,11 @@
 """The contract between the controller and a backend."""
 
-import time
 from collections.abc import Callable
 from typing import Any, Literal, Protocol
 
 from msgspec import Struct
 
+from macbench.base.waits import sleep_until
 from macbench.core.records import BackendInfo, Done
 
 _BLOCK = 256
@@ -103,7 +103,7 @@ class Backend(Protocol):
 
 def wait_until(until_ns: int) -> list[Chunk | Done]:
     """What `poll` does when an engine has no work."""
-    time.sleep(max(until_ns - time.monotonic_ns(), 0) / 1e9)
+    sleep_until(until_ns)
     return []
 
 

@@ -12,13 +12,12 @@ import uvloop
 
 from macbench.backends.remote.dialects.dialect import Body
 from macbench.backends.remote.wire import Connection, Origin
+from macbench.base.waits import nap_s
 from macbench.core.backend import Chunk, Request
 from macbench.core.records import BackendInfo, Done, Failure
 
 # Servers close idle connections after a few seconds, and a request that meets the closing would count as failed.
 _MAX_IDLE_NS = 2_000_000_000
-# Timers are only good to a millisecond, so the last stretch before a deadline is polled.
-_SPIN_NS = 1_500_000
 _CONNECT_TIMEOUT_S = 30
 
 
@@ -165,8 +164,7 @@ class Http:
             self._loop.stop()
 
     def poll(self, until_ns: int) -> list[Chunk | Done]:
-        wait_ns = until_ns - monotonic_ns() - _SPIN_NS
-        timer = self._loop.call_later(max(wait_ns, 0) / 1e9, self._wake)
+        timer = self._loop.call_later(nap_s(until_ns), self._wake)
         self._polling = True
         self._loop.run_forever()
         timer.cancel()
