@@ -42,6 +42,15 @@ TOKENS_HIDDEN = WORK.add("tokens_hidden", "invalid", "Tokens were counted but no
     "Turn hidden reasoning off.")
 NOT_STREAMED = WORK.add("not_streamed", "warning", "Answers came all at once; invalid from half of them",
     "Turn off buffering in the server or its proxy.")
+OUTPUT_HELD = WORK.add("output_held", "warning",
+    "Output was held back and then released, so prefill and decode speeds are withheld",
+    "Measure the engine itself, without any proxy, buffer or parser that holds its output.")
+FOREIGN_TEXT = WORK.add("foreign_text", "note", "Text that was not the model's came first, and is left out")
+USAGE_PARTIAL = WORK.add("usage_partial", "warning",
+    "The server's usage left out reasoning or cached tokens, which were added back")
+WRONG_MODEL = WORK.add("wrong_model", "invalid", "Another model answered, or the model changed during the run",
+    "Load the model, and turn off any fallback in the server.")
+MODEL_RENAMED = WORK.add("model_renamed", "note", "The server answers under another name, which the figures bear")
 NO_OVERLAP = WORK.add("no_overlap", "warning", "Requests were served one by one; invalid if you asked for a batch",
     "Give it more slots.")
 QUEUED = WORK.add("queued", "note", "Some requests waited for a slot", "Give it more slots.")

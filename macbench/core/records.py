@@ -179,6 +179,13 @@ class Done(Record):
     server_decode_ms: float | None = None
     snapshot_ns: int = 0  # spent before the first token on saving the cache for later requests
     failure: Failure | None = None  # `error` is for people, and this is for code
+    server_prefill_ms: float | None = None
+    reasoning_tokens: int | None = None
+    total_tokens: int | None = None
+    called_tools: bool = False
+    other_voice_chunks: int = 0  # at the start, under another id or model than the answer's
+    model: str | None = None  # the one that the stream names, unless that is the name asked for
+    rival: bool = False  # whether the server lists that model beside the one asked for
 
 
 class Reply(Record):
