@@ -11,6 +11,7 @@ from typing import IO
 
 import msgspec
 
+from macbench.backends import gpu_driver
 from macbench.base.children import Child
 from macbench.base.errors import InputError, RunError
 from macbench.core.records import Event
@@ -32,7 +33,7 @@ class Link:
                 stdout=log,
                 stderr=log,
                 pass_fds=[theirs],
-                env=os.environ | _ENVIRONMENT,
+                env=gpu_driver.environment() | _ENVIRONMENT,
             )
         finally:
             os.close(theirs)

@@ -5,7 +5,9 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from macbench.backends.gpu_driver import is_watchdog
 from macbench.base.text import scrub, scrubbed
+from macbench.core import codes
 from macbench.core.findings import Finding
 from macbench.core.progress import Progress
 from macbench.core.records import Done, Ended, Event, FidelityRecord, Noted, Prepared, Status, TrialRecord
@@ -17,6 +19,7 @@ class Recorder:
         self._folder, self._secrets, self._progress = folder, secrets, progress
         self.writer: TrialWriter | None = None
         self.last_done: Done | None = None
+        self._met_watchdog = False
 
     def begin(self, record: TrialRecord) -> TrialWriter:
         if weights := record.weights:
@@ -27,6 +30,7 @@ class Recorder:
     def store(self, events: list[Event]) -> None:
         for event in events:
             if isinstance(event, Done):
+                self._met_watchdog |= is_watchdog(event.error)
                 event.error, self.last_done = event.error and self._clean(event.error), event
             elif isinstance(event, Prepared):
                 event.info = scrubbed(event.info, self._secrets)
@@ -39,6 +43,10 @@ class Recorder:
         self.store([Noted(replace(finding, message=self._clean(finding.message)))])
 
     def end(self, status: Status, reason: str | None, log: str) -> None:
+        # It comes as a request's error, as an exception, or in the last words of a process that aborts.
+        if self._met_watchdog or is_watchdog(reason) or is_watchdog(log):
+            self._met_watchdog = False
+            self.note(codes.GPU_WATCHDOG.of("macOS's watchdog stopped GPU work that was holding up the display."))
         writer, self.writer = self.writer, None
         assert writer
         if log:

@@ -15,6 +15,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, Any
 
+from macbench.backends import gpu_driver
 from macbench.backends.remote.dialects.dialect import Body
 from macbench.backends.remote.dialects.registry import DIALECTS
 from macbench.backends.remote.http import reason
@@ -233,6 +234,7 @@ class Managed:
         used |= {"kv_type"} if "kv_bits" in used else set()
         known = ("slots", "context", "threads", "kv_type", "prefill_step")
         passed = {name: self._values[name] for name in known if name in used and self._values.get(name)}
+        passed |= gpu_driver.settings(self._environment())
         return passed | ({"slots": 1} if any(map(self._values.get, self._launch.one_slot_with)) else {})
 
     def logged(self, log: str) -> dict[str, Any]:
@@ -265,10 +267,14 @@ class Managed:
             shown.append(word)
         return shlex.join(shown)
 
+    def _environment(self) -> dict[str, str]:
+        own = environment(self._launch, self._values)
+        return gpu_driver.environment() | {key: self._fill(value) for key, value in own.items()}
+
     def _spawn(self, command: list[Any]) -> Child:
         launch = self._launch
         words = [self._program if word == launch.command[0] else self._fill(word) for word in command]
-        env = os.environ | {key: self._fill(value) for key, value in environment(self._launch, self._values).items()}
+        env = self._environment()
         folder = self._scratch.name
         try:
             child = Child(words, scratch=folder, stdout=self._log, stderr=subprocess.STDOUT, env=env, cwd=folder)

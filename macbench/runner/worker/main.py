@@ -12,7 +12,7 @@ from random import Random
 
 import msgspec
 
-from macbench.backends import registry
+from macbench.backends import gpu_driver, registry
 from macbench.backends.registry import Opening
 from macbench.backends.remote.http import Http
 from macbench.backends.servers.server import request_body
@@ -34,6 +34,7 @@ from macbench.workloads.sources.sizer import PromptSizer
 
 _WARMUP_PROMPT_TOKENS = 512
 _WARMUP_OUTPUT_TOKENS = 8
+_WAKE_PROMPT_TOKENS = 64
 _ROUTED_TOKENS = 16
 _PREDICT_STEP = 64
 
@@ -96,14 +97,18 @@ class Worker:
         output_tokens = min(point.output_tokens or _WARMUP_OUTPUT_TOKENS, _WARMUP_OUTPUT_TOKENS)
         slots = job.engine.slots_for(point)
         self.backend.prepare(slots, max(self._script.longest_tokens, prompt_tokens + output_tokens + 16))
-        # An engine starts each trial on fresh buffers; a server only needs waking once.
-        if order.warmup and (not job.server or first_of_its_kind):
-            warmups = islice(spare.fresh(prompt_tokens, output_tokens), order.warmup)
-            self._controller.drive(warmups, arrivals.Users(slots), "warmup")
+        gc.collect()  # ahead of the warm-up, because it can take long enough for the GPU to go to rest
+        warmups = islice(spare.fresh(prompt_tokens, output_tokens), order.warmup)
+        if job.server and not first_of_its_kind:
+            # An engine starts each trial on fresh buffers, but a warm server only needs waking from its rest.
+            warmups = islice(spare.fresh(min(prompt_tokens, _WAKE_PROMPT_TOKENS), 2), min(order.warmup, 1))
+        self._controller.drive(warmups, arrivals.Users(slots), "warmup")
         if self._script.primers:
             self._controller.drive(iter(self._script.primers), arrivals.Users(1), "prime")
-        self._send([Prepared(self.backend.describe(), sizer.sizing), *map(Noted, self._script.findings)])
-        gc.collect()
+        info = self.backend.describe()
+        if not job.server:
+            info.settings |= gpu_driver.settings(os.environ)
+        self._send([Prepared(info, sizer.sizing), *map(Noted, self._script.findings)])
         gc.freeze()  # or a full collection would walk the whole model in the middle of a trial
 
     def measure(self) -> None:
