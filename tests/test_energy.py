@@ -15,7 +15,7 @@ from macbench.analysis.questions import soak
 from macbench.core.plan import Point
 from macbench.core.records import Power, Reading
 from macbench.telemetry import power_log
-from macbench.telemetry.sensors.lines import MacmonReader
+from macbench.telemetry.sensors.macmon import MacmonReader
 from macbench.telemetry.sensors.powermetrics import PlistReader, TextReader
 
 

@@ -19,8 +19,11 @@ from macbench.base.errors import InputError
 from macbench.base.text import scrubbed
 from macbench.core.findings import Finding
 from macbench.core.records import RAILS, Machine, Power
-from macbench.telemetry import darwin, machine, power, processes
+from macbench.telemetry import darwin, machine, processes
+from macbench.telemetry.sampler import Sampler
 from macbench.telemetry.sensors import powermetrics
+from macbench.telemetry.sensors.registry import METERS
+from macbench.telemetry.sensors.spec import NeedsPassword, Unavailable
 
 _PHASE_S = 2.0
 _AGREE_WITHIN = 0.15
@@ -147,15 +150,16 @@ def _power() -> Iterator[Check]:
     }
     samples: dict[str, list[Power]] = {}
     with contextlib.ExitStack() as stack:
-        for name in power.NAMES:
+        for sensor in METERS:
+            name = sensor.name
             own: list[Power] = []
             try:
-                source = power.start(name, own.append)
+                source = Sampler(sensor.launch(), own.append)
                 stack.callback(source.stop)
                 source.check_rails()
                 samples[name] = own
-            except power.Unavailable as reason:
-                curable = isinstance(reason, power.NeedsPassword) or (name == "macmon" and darwin.is_mac())
+            except Unavailable as reason:
+                curable = isinstance(reason, NeedsPassword) or (name == "macmon" and darwin.is_mac())
                 yield Check(name, "absent", str(reason), fixes[name] if curable else "")
         if not samples:
             return

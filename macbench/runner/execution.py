@@ -10,11 +10,13 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 
+from macbench.backends import registry
+from macbench.backends.remote.wire import is_loopback
 from macbench.base.errors import MacbenchError, RunError
 from macbench.base.text import scrubbed
 from macbench.core import codes, integrity, store
 from macbench.core.findings import Finding
-from macbench.core.plan import Plan
+from macbench.core.plan import Plan, Target
 from macbench.core.progress import Progress
 from macbench.core.records import FORMAT, Machine, RunRecord
 from macbench.planning.secrets import Private
@@ -67,6 +69,11 @@ def _allow_open_files() -> None:
             resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
 
 
+def _is_local(target: Target, private: Private) -> bool:
+    url = provision.address(target, registry.spec(target.backend).profile, private)
+    return not url or is_loopback(url)
+
+
 def _gather(plan: Plan, private: Private, machine: Machine, progress: Progress) -> tuple[Supplies, list[Finding]]:
     supplies, findings = Supplies(plan, machine, private), []
 
@@ -117,12 +124,13 @@ def execute(
             stack.callback(os.close, store.lock(place))
             resume.check_folder(stored := store.read(place), machine, private)
         consent.obtain(plan, private, yes, progress)
+        monitor = Monitor()
+        stack.callback(monitor.stop)
+        # It may ask for a password, which nobody would be there to give after a long download.
+        monitor.start(plan.power, local=any(_is_local(target, private) for target in plan.targets))
         supplies, findings = _gather(plan, private, machine, progress)
         if resuming:
             resume.check_work(stored, supplies)
-        monitor = Monitor()
-        stack.callback(monitor.stop)
-        monitor.start(plan.power if any(ready.local for ready in supplies.provisions.values()) else "remote")
         for finding in monitor.sources.findings:
             progress.warn(finding)
         if resuming:

@@ -9,33 +9,50 @@ from macbench.core.plan import Plan, Point
 from macbench.core.progress import Progress
 from macbench.core.records import Mark
 from macbench.runner.recorder import Recorder
+from macbench.telemetry.heat import Cooling
 from macbench.telemetry.monitor import Monitor
 
-_SETTLE_S = 0.5
+# Longer than a power window, so that the one in which a trial starts holds no warm-up. Far shorter than the second of
+# rest after which macOS unwires the weights.
+_SETTLE_S = 0.33
+_LOOK_EVERY_S = 0.25
+_BEFORE_IDLE_S = 0.5
 _IDLE_S = 2.0
 
 
 class Pacer:
     def __init__(self, plan: Plan, monitor: Monitor, recorder: Recorder, progress: Progress) -> None:
         self._plan, self._monitor, self._recorder, self._progress = plan, monitor, recorder, progress
-        self._start_heat, self._ticked = monitor.heat(), 0.0
+        self._cooling, self._ticked = Cooling(monitor.heat()), 0.0
 
     def cool(self) -> None:
         deadline = time.monotonic() + self._plan.cooldown
-        while (reason := self._monitor.heat().above(self._start_heat)) and (left := deadline - time.monotonic()) > 0:
-            self._progress.doing(f"cooling down, at most {units.clock(self._plan.cooldown)}: {reason}")
-            self._pause(min(1.0, left))
-        if reason:
-            self._recorder.note(codes.STARTED_WARM.of(f"A trial began before the machine had cooled ({reason})."))
+        self._cooling.begin()
+        said_at = 0.0
+        while reason := self._cooling.obstacle(heat := self._monitor.heat(), now := time.monotonic()):
+            if now >= deadline:
+                if self._cooling.matters(heat):
+                    message = f"A trial began before the machine had cooled ({reason})."
+                    self._recorder.note(codes.STARTED_WARM.of(message))
+                return
+            if now - said_at >= 1:
+                said_at = now
+                self._progress.doing(f"cooling down, at most {units.clock(self._plan.cooldown)}: {reason}")
+            self._pause(min(_LOOK_EVERY_S, deadline - now))
 
-    def idle(self, arriving: bool) -> None:
-        """Quiet on both sides of a trial lets the windows that straddle its ends be split."""
-        self._pause(_SETTLE_S)
-        if arriving:
-            self._progress.doing("measuring idle power")
-            self._recorder.store([Mark("idle_start", time.monotonic_ns())])
-            self._pause(_IDLE_S)
-            self._recorder.store([Mark("idle_end", time.monotonic_ns())])
+    def idle(self) -> None:
+        self._progress.doing("measuring idle power")
+        self._pause(_BEFORE_IDLE_S)
+        self._recorder.store([Mark("idle_start", time.monotonic_ns())])
+        self._pause(_IDLE_S)
+        self._recorder.store([Mark("idle_end", time.monotonic_ns())])
+
+    def settle(self, metered: bool) -> None:
+        """From the warm-up to the first request."""
+        quiet_until = time.monotonic() + _SETTLE_S
+        self._monitor.read_now()
+        if metered:
+            self._pause(quiet_until - time.monotonic())
 
     def rest(self, point: Point, has_recovered: Callable[[], bool]) -> None:
         deadline = time.monotonic() + self._plan.recovery_limit

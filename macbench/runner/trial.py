@@ -67,16 +67,17 @@ def _measure(rig: Rig, step: Step, folder: Path) -> tuple[Status, None]:
     in_process = visit.provision.spec.in_process
     salt = f"{plan.salt} {point.seed_key} {step.round}" if in_process else f"{plan.salt} {folder.name}"
     items = rig.supplies.items_for(point)
+    metered = bool(monitor.sources.energy) and visit.local
+    # Whatever takes time comes before the warm-up, so that the first request finds the engine awake.
+    if metered and arriving:
+        rig.pacer.idle()
+    monitor.note_conditions(visit.local)
     rig.progress.doing("warming up")
     visit.call(
         Prepare(point, step.round, salt, plan.warmup, items),
         patience_s + (point.prompt_tokens or 0) / 1000 + len(items) / 20,
     )
-    metered = bool(monitor.sources.energy) and visit.local
-    monitor.note_conditions(visit.local)
-    monitor.read_now()
-    if metered:
-        rig.pacer.idle(arriving)
+    rig.pacer.settle(metered)
     rig.progress.doing("measuring")
     rig.recorder.last_done = None
     visit.call(Measure(), patience_s)

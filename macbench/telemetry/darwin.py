@@ -58,6 +58,12 @@ def os_version() -> str:
     return sysctl("kern.osproductversion").get("kern.osproductversion", "")
 
 
+def os_major() -> int:
+    """0 if it is not known."""
+    major = os_version().partition(".")[0]
+    return int(major) if major.isdigit() else 0
+
+
 def library(absolute: str) -> ctypes.CDLL | None:
     """System libraries live in the shared cache and not on disk, so loading is the only test."""
     try:

@@ -11,16 +11,17 @@ import psutil
 
 from macbench.base import paths
 from macbench.core.records import Machine
-from macbench.telemetry import darwin
+from macbench.telemetry import darwin, gpu_memory
 
-# Memory bandwidth in GB/s. Where it depends on the variant, the key includes the GPU cores.
+# Memory bandwidth in GB/s. Where it depends on the variant, the key includes the GPU cores or the memory.
 _BANDWIDTH = {
     "M1": 68, "M1 Pro": 200, "M1 Max": 400, "M1 Ultra": 800,
     "M2": 100, "M2 Pro": 200, "M2 Max": 400, "M2 Ultra": 800,
     "M3": 100, "M3 Pro": 150, "M3 Max/30": 300, "M3 Max/40": 400, "M3 Ultra": 800,
     "M4": 120, "M4 Pro": 273, "M4 Max/32": 410, "M4 Max/40": 546,
     "M5": 153, "M5 Pro": 307, "M5 Max/32": 460, "M5 Max/40": 614, "M5 Ultra": 1228,
-    "M6": 170,
+    "M6/16 GiB": 153, "M6/24 GiB": 170, "M6/32 GiB": 170,
+    "A18 Pro": 60,  # unverified
 }  # fmt: skip
 _TIERS = [f"hw.perflevel{level}" for level in range(4)]
 
@@ -31,9 +32,10 @@ class Supply(NamedTuple):
     adapter_w: int | None
 
 
-def bandwidth_gb_s(chip: str, gpu_cores: int | None) -> float | None:
+def bandwidth_gb_s(chip: str, gpu_cores: int | None, memory_bytes: int = 0) -> float | None:
     name = chip.removeprefix("Apple ")
-    return _BANDWIDTH.get(name) or _BANDWIDTH.get(f"{name}/{gpu_cores}")
+    keys = (name, f"{name}/{gpu_cores}", f"{name}/{memory_bytes / 2**30:.0f} GiB")
+    return next((_BANDWIDTH[key] for key in keys if key in _BANDWIDTH), None)
 
 
 @functools.cache
@@ -56,21 +58,23 @@ def _mac() -> Machine:
     gpu_cores = int(match[1]) if (match := re.search(r'"gpu-core-count" = (\d+)', accelerator)) else None
     cores = {values[f"{tier}.name"]: number(f"{tier}.physicalcpu") or 0 for tier in _TIERS if f"{tier}.name" in values}
     rosetta = number("sysctl.proc_translated") == 1
-    return Machine(
+    memory_bytes, metal_bytes = number("hw.memsize") or psutil.virtual_memory().total, gpu_memory.ask_metal()
+    machine = Machine(
         chip=chip,
         model=model,
         os=f"macOS {darwin.os_version()}".strip(),
         os_build=values.get("kern.osversion"),
-        memory_bytes=number("hw.memsize") or psutil.virtual_memory().total,
+        memory_bytes=memory_bytes,
         cpu_cores=cores or {"All": psutil.cpu_count(logical=False) or 1},
         gpu_cores=gpu_cores,
-        bandwidth_gb_s=bandwidth_gb_s(chip, gpu_cores),
+        bandwidth_gb_s=bandwidth_gb_s(chip, gpu_cores, memory_bytes),
         wired_limit_mb=number("iogpu.wired_limit_mb"),
-        metal=platform.machine() == "arm64" and not darwin.stand_in(),
+        metal=bool(metal_bytes) if darwin.stand_in() else platform.machine() == "arm64",
         rosetta=rosetta,
         virtual="Virtual" in f"{chip} {model}" or number("kern.hv_vmm_present") == 1,
         stand_in=darwin.stand_in(),
     )
+    return gpu_memory.with_limit(machine, metal_bytes)
 
 
 def _other() -> Machine:
@@ -100,8 +104,8 @@ def fast_cores(machine: Machine) -> int | None:
 
 
 def usable_memory_bytes(machine: Machine) -> int:
-    """What a model can take without paging. macOS lets the GPU wire about three quarters unless told otherwise."""
-    return machine.wired_limit_mb * 2**20 if machine.wired_limit_mb else machine.memory_bytes * 3 // 4
+    """What a model can take without paging."""
+    return machine.gpu_memory_bytes or gpu_memory.with_limit(machine, None).gpu_memory_bytes or 0
 
 
 def supply() -> Supply:

@@ -5,33 +5,19 @@ import os
 import threading
 import time
 from collections.abc import Callable
-from typing import NamedTuple
 
 from macbench.base.children import Child
 from macbench.base.errors import RunError
 from macbench.core.records import RAILS, Conditions, Power, Telemetry, heat_rank
 from macbench.telemetry import darwin, machine, power, processes
+from macbench.telemetry.heat import Heat
 
 _READ_EVERY_S = 1.0
-_COOL_WITHIN_C = 5.0
-
-
-class Heat(NamedTuple):
-    thermal: str | None
-    temperature_c: float | None
-
-    def above(self, start: "Heat") -> str | None:
-        """Why the machine is not yet back at its starting state."""
-        if self.thermal and start.thermal and heat_rank(self.thermal) > heat_rank(start.thermal):
-            return f"thermal pressure is {self.thermal}, was {start.thermal}"
-        if self.temperature_c and start.temperature_c and self.temperature_c > start.temperature_c + _COOL_WITHIN_C:
-            return f"the chip is at {self.temperature_c:.0f} °C, was {start.temperature_c:.0f} °C"
-        return None
 
 
 class Monitor:
     def __init__(self) -> None:
-        self.sources = power.Samplers()
+        self.sources = power.Samplers(self._store)
         self.failure: RunError | None = None
         self._sink: Callable[[Telemetry], None] | None = None
         self._watcher = processes.Watcher()
@@ -39,11 +25,12 @@ class Monitor:
         self._awake: Child | None = None
         self._baseline_bytes: int | None = None
 
-    def start(self, wanted: str) -> None:
+    def start(self, wanted: str, local: bool = True) -> None:
         if darwin.is_mac():
             with contextlib.suppress(OSError):  # a sleep would still be caught by the clocks
                 self._awake = Child([darwin.path("/usr/bin/caffeinate"), "-i", "-s", "-w", str(os.getpid())])
-        power.choose(wanted, self._store, self.sources)
+        if local:  # otherwise each point says why it has no energy
+            self.sources.start(wanted)
         threading.Thread(target=self._keep_reading, name="readings", daemon=True).start()
 
     def _store(self, record: Telemetry) -> None:
@@ -76,13 +63,17 @@ class Monitor:
             self._store(self._watcher.read(thorough=True))
 
     def note_conditions(self, local: bool) -> None:
-        source = self.sources.energy.name if self.sources.energy and local else None
+        source = self.sources.energy if local else None
+        with self._lock:
+            other_gpu_s = self._watcher.other_gpu_s()
         supply = machine.supply()._asdict()
         runs = processes.other_runs()
         self._store(
             Conditions(
                 t_ns=time.monotonic_ns(),
-                power_source=source,
+                power_source=source.name if source else None,
+                custom=source.custom if source else False,
+                other_gpu_s=other_gpu_s,
                 baseline_used_bytes=self._baseline_bytes,
                 other_runs=runs,
                 local=local,
@@ -95,14 +86,14 @@ class Monitor:
             self.sources.energy.await_cover(t_ns)
 
     def _fresh(self) -> list[Power]:
-        latest = [source.recent[-1] for source in self.sources.running if source.recent]
+        latest = [source.recent[-1] for source in self.sources.running.values() if source.recent]
         return [sample for sample in latest if time.monotonic_ns() - sample.t_ns < 2e9]
 
     def heat(self) -> Heat:
         fresh = self._fresh()
         levels = [name for name in (darwin.thermal_pressure(), *(sample.thermal for sample in fresh)) if name]
-        temperatures = [sample.temperature_c for sample in fresh if sample.temperature_c]
-        return Heat(max(levels, key=heat_rank, default=None), max(temperatures, default=None))
+        degrees = (sample.gauge(name) for name in ("gpu_temperature_c", "temperature_c") for sample in fresh)
+        return Heat(max(levels, key=heat_rank, default=None), next(filter(None, degrees), None))
 
     def gauges(self) -> dict[str, float]:
         """The latest of each figure that the live display shows."""

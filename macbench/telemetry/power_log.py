@@ -12,7 +12,8 @@ from macbench.base.text import open_text
 from macbench.core import codes
 from macbench.core.findings import Finding
 from macbench.core.records import RAILS
-from macbench.telemetry.sensors.powermetrics import MAX_SAMPLE_BYTES, PlistReader, PowerSample, TextReader
+from macbench.telemetry.sensors.powermetrics import PlistReader, TextReader
+from macbench.telemetry.sensors.spec import MAX_SAMPLE_BYTES, PowerSample
 
 
 class LogTotals(Struct, kw_only=True):

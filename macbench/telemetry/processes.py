@@ -12,6 +12,7 @@ import psutil
 
 from macbench.core.records import Reading
 from macbench.telemetry import darwin
+from macbench.telemetry.gpu_clients import OtherGpuTime
 
 # Listing a tree walks every process, and a Mac's memory totals take two programs, so both are done less often.
 _RELIST_S = 5.0
@@ -78,6 +79,7 @@ class Watcher:
     def __init__(self) -> None:
         self._self = psutil.Process()
         self._cpu_s: dict[int, float] = {}  # kept after a process has gone, so that the sum never falls
+        self._gpu_time = OtherGpuTime()
         self.watch(None)
 
     def watch(self, engine_pid: int | None) -> None:
@@ -91,6 +93,13 @@ class Watcher:
                 self._engine = [root, *root.children(recursive=True)]
         self._ours = {self._self, *self._self.children(recursive=True), *self._engine}
         self._memory, self._listed = system_memory(), time.monotonic()
+
+    def other_gpu_s(self) -> float | None:
+        """None unless the engine's processes are known, since its own time would count as another's."""
+        if not darwin.is_mac() or not self._engine_pid:
+            return None
+        self._relist()
+        return self._gpu_time.read_s({process.pid for process in self._ours})
 
     def read(self, thorough: bool = False) -> Reading:
         if thorough or time.monotonic() - self._listed > _RELIST_S:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from macbench.analysis.figures.trials import Measured
+from macbench.analysis.figures.trials import Measured, mean_gauge, system_w
 from macbench.base import units
 from macbench.core import codes
 from macbench.core.findings import Finding
@@ -11,6 +11,8 @@ from macbench.core.records import Conditions, EnginePeak, Held, Machine, Power, 
 from macbench.core.summary import Memory, Thermal
 
 _BUSY_CORES = 0.75
+_GPU_BUSY = 0.1
+_GPU_BUSY_AT_REST = 0.25  # drawing the screen takes some
 _SWAP_BYTES = 64 * 2**20
 
 
@@ -45,15 +47,39 @@ def memory(trials: list[Measured]) -> Memory:
 
 def thermal(trials: list[Measured]) -> Thermal | None:
     levels = [level for measured in trials for _, level in measured.thermal]
-    degrees = [
-        s.temperature_c
-        for m in trials
-        for s in m.trial.all(Power)
-        if s.temperature_c and 0 <= m.at(s.t_ns) <= m.seconds + 0.3
-    ]
-    if not levels:
-        return Thermal(None, None, None, max(degrees)) if degrees else None
-    return Thermal(levels[0], levels[-1], max(levels, key=heat_rank), max(degrees, default=None))
+    samples = [s for m in trials for s in m.trial.all(Power) if 0 <= m.at(s.t_ns) <= m.seconds + 0.3]
+
+    def peak(name: str) -> float | None:
+        return max((value for sample in samples if (value := sample.gauge(name)) is not None), default=None)
+
+    found = Thermal(
+        start=levels[0] if levels else None,
+        end=levels[-1] if levels else None,
+        worst=max(levels, key=heat_rank, default=None),
+        peak_temperature_c=peak("temperature_c"),
+        peak_gpu_temperature_c=peak("gpu_temperature_c"),
+        peak_cpu_temperature_c=peak("cpu_temperature_c"),
+        peak_fan_rpm=peak("fan_rpm"),
+        gpu_mhz=mean_gauge(trials, "gpu_mhz", busy=True),
+        gpu_active_share=mean_gauge(trials, "gpu_active"),
+        gpu_capped_share=mean_gauge(trials, "gpu_capped"),
+        system_w=system_w(trials),
+    )
+    return found if found != Thermal(None, None, None, None) else None
+
+
+def _other_gpu_use(trials: list[Measured]) -> Iterator[Finding]:
+    used_s = span_s = 0.0
+    for measured in trials:
+        states = measured.trial.all(Conditions)
+        if states and states[0].other_gpu_s is not None and states[-1].other_gpu_s is not None:
+            used_s += states[-1].other_gpu_s - states[0].other_gpu_s
+            span_s += (states[-1].t_ns - states[0].t_ns) / 1e9
+        start, end = measured.mark("idle_start"), measured.mark("idle_end")
+        if start and end is not None and (share := measured.gauge("gpu_active", start, end) or 0) > _GPU_BUSY_AT_REST:
+            yield codes.GPU_BUSY.of(f"Other programs kept the GPU {share:.0%} busy while the engine rested.")
+    if span_s > 0 and (share := used_s / span_s) > _GPU_BUSY:
+        yield codes.GPU_BUSY.of(f"Other programs had the GPU for {min(share, 1):.0%} of the trials' time.")
 
 
 def point_findings(trials: list[Measured], local: bool) -> Iterator[Finding]:
@@ -66,6 +92,7 @@ def point_findings(trials: list[Measured], local: bool) -> Iterator[Finding]:
     seconds = sum(_growth(trials, "t_ns")) / 1e9
     if seconds >= 2 and (cores := sum(_growth(trials, "other_cpu_s")) / seconds) > _BUSY_CORES:
         yield codes.MACHINE_BUSY.of(f"Other programs kept {cores:.1f} cores busy, which costs speed and adds energy.")
+    yield from _other_gpu_use(trials)
     used = memory(trials)
     swapped = sum(_growth(trials, "swapped_bytes"))
     # A warm engine reads nothing from disk. A hundred pages for every token means that the weights
@@ -96,7 +123,7 @@ def run_findings(machine: Machine, trials: list[Measured]) -> Iterator[Finding]:
         yield codes.STAND_IN.of(
             "The machine's identity and sensors came from stand-ins (MACBENCH_SYSROOT), not from a Mac."
         )
-    if custom := next((s.power_source for s in states if s.power_source and s.power_source.startswith("custom")), None):
+    if custom := next((state.power_source for state in states if state.custom), None):
         yield codes.CUSTOM_POWER.of(f"The power source is {custom}: energy is as good as that program.")
     if machine.rosetta:
         yield codes.ROSETTA.of("Python is running under Rosetta, so engines cannot use the GPU properly.")

@@ -4,25 +4,24 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from macbench.analysis.figures.trials import Measured
-from macbench.base import stats
+from macbench.analysis.figures import phases
+from macbench.analysis.figures.trials import Measured, mean_gauge, system_w
+from macbench.analysis.figures.windows import trusted
 from macbench.core import codes
 from macbench.core.findings import Finding
 from macbench.core.records import RAILS, Prepared
-from macbench.core.summary import Energy, Interval
+from macbench.core.summary import Energy
 
 MIN_COVERAGE = 0.98
 _MIN_SECONDS = 1.0  # four windows
-_MIN_FIT_WINDOWS = 12
-_MAX_SPLIT_ERROR = 0.08
-_MAX_PHASE_OVERLAP = 0.05
-_ANE_ACTIVE_W = 0.05
+ANE_ACTIVE_W = 0.05
 
 
 @dataclass
 class Idle:
     rail_w: dict[str, float]
     steady: bool
+    peak_ane_w: float
 
     @property
     def watts(self) -> float:
@@ -36,7 +35,8 @@ def idle(measured: Measured) -> Idle | None:
     watts = (power.joules() / power.seconds)[inside]
     # A resting chip draws a fraction of a watt, and a share of that is too fine a test on its own.
     steady = watts.std() <= max(0.1 * watts.mean(), 0.3)
-    return Idle({rail: float(np.median((power.joules(rail) / power.seconds)[inside])) for rail in RAILS}, bool(steady))
+    rails = {rail: (power.joules(rail) / power.seconds)[inside] for rail in RAILS}
+    return Idle({rail: float(np.median(w)) for rail, w in rails.items()}, bool(steady), float(rails["ane"].max()))
 
 
 def coverage(measured: Measured, start: float, end: float) -> float:
@@ -58,17 +58,30 @@ def rail_joules(measured: Measured, baseline: Idle | None) -> dict[str, float] |
     power, covered = measured.power, coverage(measured, 0, measured.seconds)
     if covered < MIN_COVERAGE or not measured.countable or measured.failed or not measured.output_tokens:
         return None
+    if _gpu_rail_is_dead(measured):
+        return None
     inside, totals = power.overlap(0, measured.seconds), {}
+    working = inside + measured.warming.within(power.starts, power.ends)
     for rail in RAILS:
         joules = power.joules(rail)
         shares = joules * inside / power.seconds
         if baseline and measured.mark("end") is not None:
-            # The machine rests just before and after a trial, so a straddling window owes those
-            # moments only idle power.
-            shares = np.where(inside > 0, np.maximum(joules - baseline.rail_w[rail] * (power.seconds - inside), 0), 0)
+            # The machine rests just before and after a trial, so a straddling window owes those moments only idle
+            # power. One that is long enough to hold some of the warm-up shares the remainder with it.
+            above_rest = np.maximum(joules - baseline.rail_w[rail] * (power.seconds - working), 0)
+            shares = above_rest * inside / np.maximum(working, 1e-9)
         totals[rail] = float(shares.sum()) / covered
-    prepared = measured.trial.last(Prepared)
-    return None if not totals["gpu"] and prepared and prepared.info.device == "metal" else totals
+    return totals
+
+
+def _gpu_rail_is_dead(measured: Measured) -> bool:
+    """Whether it stood still for most of the time in which the GPU is known to have been at work."""
+    power, prepared = measured.power, measured.trial.last(Prepared)
+    on_metal = prepared and prepared.info.device == "metal"
+    if not on_metal and (measured.gauge("gpu_active", 0, measured.seconds) or 0) < 0.5:
+        return False
+    busy = measured.busy.within(power.starts, power.ends)
+    return bool(busy @ (power.joules("gpu") == 0) > 0.4 * busy.sum())
 
 
 def summarize(
@@ -98,6 +111,7 @@ def summarize(
     ane_watts = np.concatenate([measured.power.joules("ane") for measured in kept]) / lengths
     energy = Energy(
         source=kept[0].power_source or "",
+        custom=kept[0].custom_power,
         rails=list(RAILS),
         coverage=sum(coverage(m, 0, m.seconds) * m.seconds for m in trials) / sum(m.seconds for m in trials),
         idle_w=idle_j / seconds if rested else None,
@@ -110,34 +124,28 @@ def summarize(
         peak_w=max(float(watts[weights > 0].max()), joules / seconds),
         rail_w={rail: total / seconds for rail, total in by_rail.items()} | _other_rails(kept),
         ane_j_per_token=by_rail["ane"] / tokens,
-        ane_active_share=float(weights @ (ane_watts > _ANE_ACTIVE_W) / weights.sum()),
-        gpu_mhz=_mean([measured.gauge("gpu_mhz", 0, measured.seconds, busy=True) for measured in kept]),
-        gpu_active_share=_mean([measured.gauge("gpu_active", 0, measured.seconds) for measured in kept]),
+        ane_active_share=float(weights @ (ane_watts > ANE_ACTIVE_W) / weights.sum()),
+        gpu_mhz=mean_gauge(kept, "gpu_mhz", busy=True),
+        gpu_active_share=mean_gauge(kept, "gpu_active"),
         cost_per_million_tokens=None if price_per_kwh is None else joules / tokens / 3.6 * price_per_kwh,
     )
-    if reason := _split(kept, energy):
+    if reason := phases.split(kept, energy):
         findings.append(codes.NO_PHASE_SPLIT.of(f"The energy of a phase is withheld: {reason}"))
     return energy, findings
 
 
-def _mean(values: list[float | None]) -> float | None:
-    known = [value for value in values if value is not None]
-    return sum(known) / len(known) if known else None
-
-
 def _other_rails(trials: list[Measured]) -> dict[str, float]:
     """Memory and whole-system watts, where a source has them. They are never part of J/token."""
-    found = {}
-    for rail in ("dram", "system"):
-        for name in trials[0].sources:
-            sources = [(m.sources[name], m.sources[name].overlap(0, m.seconds)) for m in trials if name in m.sources]
-            weights = np.concatenate([inside * (source.joules(rail) > 0) for source, inside in sources])
-            if weights.sum() >= 0.8 * sum(measured.seconds for measured in trials) and rail not in found:
-                watts = np.concatenate(
-                    [source.joules(rail) / np.maximum(source.seconds, 1e-9) for source, _ in sources]
-                )
-                found[rail] = float(watts @ weights / weights.sum())
-    return found
+    dram, found = list(map(_dram_w, trials)), {"system": system_w(trials)}
+    if all(dram):
+        found["dram"] = float(np.average(np.array(dram, float), weights=[m.seconds for m in trials]))
+    return {rail: watts for rail in ("dram", "system") if (watts := found.get(rail))}
+
+
+def _dram_w(measured: Measured) -> float | None:
+    """Its counter freezes with the CPU's, so only trusted windows count."""
+    means = (trusted(source).mean("dram_w", 0, measured.seconds) for source in measured.sources.values())
+    return next(filter(None, means), None)
 
 
 def _source_findings(trials: list[Measured], usable: list[Measured]) -> list[Finding]:
@@ -160,55 +168,7 @@ def _source_findings(trials: list[Measured], usable: list[Measured]) -> list[Fin
         message = f"{cause}: as little as {least:.0%} of a trial is covered, and energy {outcome}."
         return [(codes.DEAD_RAIL if dead else codes.POWER_GAPS).of(message)] if lost or least < 0.99 else []
     if any(measured.countable and not measured.failed for measured in lost):
-        return [codes.DEAD_RAIL.of(f"The GPU rail read zero under load, so energy {outcome}.")]
+        return [codes.DEAD_RAIL.of(f"The GPU rail read zero under load, or came in batches, so energy {outcome}.")]
     return (
         [codes.NO_ENERGY.of(f"Energy {outcome}, because some of the work done could not be counted.")] if lost else []
     )
-
-
-def _split(trials: list[Measured], energy: Energy) -> str | None:
-    """Fit each window's joules to the time it spent idle, in prefill and in decode. Returns why not, if it cannot.
-
-    Windows straddle phases, so prorating them would smear one phase's power into the other's.
-    """
-    rows, observed = [], []
-    for measured in trials:
-        power, rest_from = measured.power, measured.mark("idle_start")
-        keep = (power.ends > (0 if rest_from is None else rest_from + 0.3)) & (power.starts < measured.seconds)
-        prefill = measured.prefill.within(power.starts, power.ends)
-        busy = measured.busy.within(power.starts, power.ends)
-        rows.append(np.column_stack([power.seconds - busy, prefill, busy - prefill])[keep])
-        observed.append(power.joules()[keep])
-    design = np.concatenate(rows)
-    busy_s, prefill_s = sum(m.busy.seconds for m in trials), sum(m.prefill.seconds for m in trials)
-    requests = [(measured, exchange) for measured in trials for exchange in measured.completed]
-    if prefill_s + sum(m.decode.seconds for m in trials) - busy_s > _MAX_PHASE_OVERLAP * min(
-        prefill_s, busy_s - prefill_s
-    ):
-        return "prefill and decode overlap at this load. A single stream separates them."
-    if any(exchange.flaw for _, exchange in requests):
-        return "the stream does not show where prefill ends."
-    if (design[:, 1:].sum(axis=1) > 0).sum() < _MIN_FIT_WINDOWS or np.linalg.matrix_rank(design, 1e-3) < 3:
-        return "there are too few power samples. Raise --requests."
-    watts, errors, df = stats.least_squares(design, np.concatenate(observed), robust=True)
-    uncached = [measured.uncached_tokens(exchange) for measured, exchange in requests]
-    tokens = (
-        0 if None in uncached else sum(filter(None, uncached)),
-        sum(exchange.decode_tokens for _, exchange in requests),
-    )
-    intervals: list[Interval | None] = []
-    for power_w, error, seconds, amount in zip(
-        watts[1:], errors[1:], (prefill_s, busy_s - prefill_s), tokens, strict=True
-    ):
-        half = stats.t_95(df) * error
-        supported = amount > 0 and 0 <= half < _MAX_SPLIT_ERROR * power_w
-        intervals.append(
-            Interval(*(float(w * seconds / amount) for w in (power_w, power_w - half, power_w + half)))
-            if supported
-            else None
-        )
-    energy.prefill_interval, energy.decode_interval = intervals
-    energy.prefill_j_per_token, energy.decode_j_per_token = (
-        interval.value if interval else None for interval in intervals
-    )
-    return None if all(intervals) else "it is too brief for the power samples. Lengthen the prompts or the answers."

@@ -6,7 +6,7 @@ from statistics import fmean, median
 
 import numpy as np
 
-from macbench.analysis.figures import conditions, energy, steady
+from macbench.analysis.figures import conditions, energy, neural_engine, steady
 from macbench.analysis.figures.checks import delivery, settings
 from macbench.analysis.figures.checks import point as checks
 from macbench.analysis.figures.energy import Idle
@@ -63,6 +63,8 @@ def summarize(plan: Plan, machine: Machine, trials: list[Measured], baselines: d
         *conditions.point_findings(trials, local),
         *energy_findings,
     ]
+    ane = neural_engine.use(trials, baselines)
+    findings += neural_engine.findings(trials, ane)
     findings += [noted.finding for measured in trials for noted in measured.trial.all(Noted)]
     if not local:
         findings.append(codes.REMOTE.of("The server is on another machine, so there is no energy or memory figure."))
@@ -109,6 +111,7 @@ def summarize(plan: Plan, machine: Machine, trials: list[Measured], baselines: d
         slo_met=None,
         goodput_rps=sum(_within(e, plan.slo) for e in completed) / seconds if plan.slo and seconds > 0 else None,
         energy=spent,
+        neural_engine=ane,
         memory=conditions.memory(trials),
         thermal=conditions.thermal(trials) if local else None,
         cache=_cache(completed),

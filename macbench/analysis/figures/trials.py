@@ -70,6 +70,12 @@ class Measured:
         return Spans((self.at(exchange.sent.sent_ns), self.at(exchange.end_ns)) for exchange in self.requests)
 
     @cached_property
+    def warming(self) -> Spans:
+        """Requests before the measurement, which are neither rest nor load."""
+        before = (exchange for exchange in self.everything if exchange.sent.sent_ns < self.start_ns)
+        return Spans((self.at(exchange.sent.sent_ns), min(self.at(exchange.end_ns), 0)) for exchange in before)
+
+    @cached_property
     def output_tokens(self) -> int:
         return sum(exchange.output_tokens for exchange in self.completed)
 
@@ -95,6 +101,10 @@ class Measured:
         return next((conditions.power_source for conditions in self.trial.all(Conditions)), None)
 
     @cached_property
+    def custom_power(self) -> bool:
+        return any(conditions.custom for conditions in self.trial.all(Conditions))
+
+    @cached_property
     def sources(self) -> dict[str, Windows]:
         """Every source's samples, the one that gives the energy first."""
         samples = self.trial.all(Power)
@@ -109,7 +119,9 @@ class Measured:
         return windows.trusted(self.sources[self.power_source] if self.power_source else windows.place([], 0))
 
     def gauge(self, name: str, start: float, end: float, busy: bool = False) -> float | None:
-        means = (source.mean(name, start, end, busy) for source in self.sources.values())
+        # powermetrics comes last: on some builds of macOS 27 its clock stays at the top while the GPU is throttled.
+        order = sorted(self.sources, key=lambda source: "powermetrics" in source)
+        means = (self.sources[source].mean(name, start, end, busy) for source in order)
         return next((mean for mean in means if mean is not None), None)
 
     @cached_property
@@ -151,6 +163,18 @@ class Measured:
             "ttft_p50_ms": median(ttfts) if ttfts else None,
             "memory_bytes": max(memory, default=0) or None,
         }
+
+
+def mean_gauge(trials: list[Measured], name: str, busy: bool = False, after_s: float = 0.0) -> float | None:
+    """Over the trials' measured windows, from `after_s` into each."""
+    means = [(m.gauge(name, after_s, m.seconds, busy), m.seconds - after_s) for m in trials]
+    known = [(mean, seconds) for mean, seconds in means if mean is not None]
+    return sum(mean * seconds for mean, seconds in known) / sum(seconds for _, seconds in known) if known else None
+
+
+def system_w(trials: list[Measured]) -> float | None:
+    """This sensor runs about a second late, so a trial's first second shows the rest before it."""
+    return mean_gauge(trials, "system_w", after_s=1.0)
 
 
 def first_prepared(trials: list[Measured]) -> Prepared | None:

@@ -36,7 +36,7 @@ class Windows:
 
     def _gauge(self, name: str) -> Floats:
         if name not in self._gauges:
-            self._gauges[name] = np.array([getattr(sample, name) for sample in self.samples], np.float64)
+            self._gauges[name] = np.array([sample.gauge(name) for sample in self.samples], np.float64)
         return self._gauges[name]
 
     def mean(self, name: str, start: float, end: float, busy: bool = False) -> float | None:

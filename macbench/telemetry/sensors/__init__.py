@@ -1,1 +1,1 @@
-"""Programs that print power samples, and their readers."""
+"""Programs that print samples of power and heat, and their readers. `registry` lists them."""

@@ -1,18 +1,21 @@
-"""Power sources that print one JSON object per line: macmon, and macbench's own IOReport reader."""
+"""Sensors that print one JSON object per line, and both ends of the format that macbench's own use."""
 
 import json
-import math
+import sys
+import time
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
-from datetime import datetime
+from collections.abc import Callable, Iterator
 from typing import Any
 
-from macbench.telemetry.sensors.powermetrics import MAX_SAMPLE_BYTES, PowerSample
+from macbench.telemetry import darwin
+from macbench.telemetry.apple.foundation import Missing
+from macbench.telemetry.sensors.spec import INTERVAL_MS, MAX_SAMPLE_BYTES, Launch, PowerSample, Unavailable
 
-INTERVAL_MS = 250
+# Gives the fields of a sample for the time since it was last called.
+Probe = Callable[[], dict[str, Any]]
 
 
-class _LineReader(ABC):
+class LineReader(ABC):
     def __init__(self) -> None:
         self._rest = b""
         self.damaged = 0
@@ -30,38 +33,41 @@ class _LineReader(ABC):
     def _sample(self, line: dict[str, Any]) -> PowerSample | None: ...
 
 
-def _measured(value: Any) -> float | None:
-    return float(value) if isinstance(value, int | float) and math.isfinite(value) and value >= 0 else None
-
-
-class IOReportReader(_LineReader):
+class _OwnReader(LineReader):
     def _sample(self, line: dict[str, Any]) -> PowerSample:
-        return PowerSample(int(line["elapsed_ns"]), {rail: float(joules) for rail, joules in line["joules"].items()})
+        return PowerSample(**line)
 
 
-class MacmonReader(_LineReader):
-    _last: datetime | None = None
+def own(label: str, module: str) -> Launch:
+    """A module that calls `serve`. It is a process of its own, so that a crash costs only its figures."""
+    if not darwin.is_mac():
+        raise Unavailable("needs macOS")
+    return Launch(label, [sys.executable, "-P", "-m", module], _OwnReader())
 
-    def _sample(self, line: dict[str, Any]) -> PowerSample | None:
-        """macmon gives watts and no window, so the window is the time since its last line."""
-        last, self._last = self._last, datetime.fromisoformat(line["timestamp"])
-        if last is None:
-            return None
-        seconds = (self._last - last).total_seconds()
-        if not 0 < seconds < 1.8 * INTERVAL_MS / 1e3:
-            raise ValueError("a line was lost, or the wall clock was set")
-        # all_power has changed its meaning between releases, so the rails are taken one by one.
-        keys = {"cpu": "cpu_power", "gpu": "gpu_power", "ane": "ane_power", "dram": "ram_power"}
-        watts = {rail: value for rail, key in keys.items() if (value := _measured(line.get(key))) is not None}
-        # An unreadable system figure is reported as 0, or as the chip's.
-        if (system := _measured(line.get("sys_power"))) and system != line.get("all_power"):
-            watts["system"] = system
-        temperatures = [_measured(value) or 0 for value in (line.get("temp") or {}).values()]
-        return PowerSample(
-            round(seconds * 1e9),
-            {rail: value * seconds for rail, value in watts.items()},
-            gpu_mhz=_measured(line.get("gpu_freq_mhz") or (line.get("gpu_usage") or [0])[0]) or None,
-            gpu_active=_measured(line.get("gpu_active_ratio")),
-            temperature_c=max((value for value in temperatures if 10 < value <= 150), default=None),
-            fan_rpm=max((_measured(fan.get("rpm")) or 0.0 for fan in line.get("fans") or []), default=None),
-        )
+
+def serve(open_probe: Callable[[], Probe]) -> None:
+    """Print samples until stopped. The program's one argument, if it has one, is the interval in milliseconds."""
+    interval_s = (int(sys.argv[1]) if sys.argv[1:] else INTERVAL_MS) / 1e3
+    try:
+        probe = open_probe()
+        probe()
+        then = time.monotonic_ns()
+        while True:
+            time.sleep(interval_s)
+            fields, now = probe(), time.monotonic_ns()
+            print(json.dumps({"elapsed_ns": now - then} | fields), flush=True)
+            then = now
+    except Missing as lack:
+        sys.exit(str(lack))
+
+
+def joules_since(totals: Callable[[], dict[str, float]]) -> Probe:
+    """From cumulative counters. A rail whose counter went back is left out of that window."""
+    last: dict[str, float] = {}
+
+    def probe() -> dict[str, Any]:
+        nonlocal last
+        before, last = last, totals()
+        return {"joules": {rail: last[rail] - j for rail, j in before.items() if last.get(rail, -1) >= j}}
+
+    return probe

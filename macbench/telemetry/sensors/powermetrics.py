@@ -4,13 +4,17 @@ A real sample is up to 65 kB. plistlib would take 9 ms over it, and refuses the 
 writes, so the few keys that matter are searched for instead.
 """
 
+import codecs
 import math
+import os
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 
-ARGUMENTS = ["--samplers", "cpu_power,gpu_power,thermal", "-f", "plist", "-b", "0", "-i", "250"]
-MAX_SAMPLE_BYTES = 16 * 2**20
+from macbench.telemetry import darwin
+from macbench.telemetry.sensors.spec import INTERVAL_MS, MAX_SAMPLE_BYTES, Launch, PowerSample, Unavailable
+
+ARGUMENTS = ["--samplers", "cpu_power,gpu_power,thermal", "-f", "plist", "-b", "0", "-i", str(INTERVAL_MS)]
+PROGRAM = "/usr/bin/powermetrics"
 _VALUE = re.compile(rb"\s*<(integer|real|string)>([^<]{0,80})</\1>")
 _OPENING = re.compile(r"\*\*\* (Sampled|Summary) system activity .*\((\d+(?:[.,]\d+)?) ?ms elapsed\)")
 _POWER = re.compile(r"(CPU|Clusters Total|GPU|ANE|DRAM) Power: +(\d+(?:\.\d+)?) ?(m?)W\s*$")
@@ -18,15 +22,19 @@ _GPU = re.compile(r"GPU (?:HW )?active (frequency|residency): +(\d*\.?\d+) ?(?:M
 _FACTS = {"Machine model": "hw_model", "OS version": "os_build"}
 
 
-@dataclass
-class PowerSample:
-    elapsed_ns: int
-    joules: dict[str, float] = field(default_factory=dict)
-    gpu_mhz: float | None = None
-    gpu_active: float | None = None
-    thermal: str | None = None
-    temperature_c: float | None = None
-    fan_rpm: float | None = None
+def custom_program() -> str | None:
+    return os.environ.get("MACBENCH_POWERMETRICS")
+
+
+def launch() -> Launch:
+    if custom := custom_program():
+        return Launch("custom", [custom, *ARGUMENTS], PlistReader(), custom=True)
+    if not darwin.is_mac():
+        raise Unavailable("needs macOS")
+    command = [darwin.path(PROGRAM), *ARGUMENTS]
+    if os.geteuid() == 0 and not darwin.stand_in():
+        return Launch("powermetrics", command, PlistReader())
+    return Launch("powermetrics", [darwin.path("/usr/bin/sudo"), "-n", *command], PlistReader(), sudo=True)
 
 
 class PlistReader:
@@ -115,22 +123,24 @@ class TextReader:
     def __init__(self) -> None:
         self._rest = ""
         self._sample: PowerSample | None = None
+        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
         self.damaged = 0
         self.facts: dict[str, str] = {}
 
     def feed(self, data: bytes) -> Iterator[PowerSample]:
-        *lines, rest = (self._rest + data.decode(errors="replace")).split("\n")
+        *lines, rest = (self._rest + self._decoder.decode(data)).split("\n")
         self._rest = rest[:4096]
         for line in lines:
-            yield from self._line(line.strip()[:4096])
+            yield from self._line(line[:4096])
 
     def _line(self, line: str) -> Iterator[PowerSample]:
-        if "*** S" in line and "system activity" in line:
+        line = " ".join(line.split())  # a log pasted from a page or a mail has no-break spaces
+        if "system activity" in line or "ms elapsed)" in line:
             yield from self._close()
             opening = _OPENING.search(line)
             elapsed_ms = float(opening[2].replace(",", ".")) if opening else 0
             if not 0 < elapsed_ms < 1e9:
-                self.damaged += "Sampled" in line
+                self.damaged += "Summary" not in line
             elif opening and opening[1] == "Sampled":  # a closing summary repeats the whole run
                 self._sample = PowerSample(round(elapsed_ms * 1e6))
         elif (name := line.partition(":")[0]) in _FACTS:
@@ -138,6 +148,8 @@ class TextReader:
         elif sample := self._sample:
             if (power := _POWER.match(line)) and len(power[2]) < 12:
                 rail = "cpu" if power[1] == "Clusters Total" else power[1].lower()
+                # A second CPU line belongs to a sample whose heading was lost.
+                self.damaged += rail == "cpu" and rail in sample.joules
                 # GPU Power is printed twice; the first is the one that the combined figure uses.
                 sample.joules.setdefault(rail, float(power[2]) * (1e-3 if power[3] else 1) * sample.elapsed_ns / 1e9)
             elif (gpu := _GPU.match(line)) and gpu[1] == "frequency":
@@ -153,5 +165,5 @@ class TextReader:
         self._sample = None
 
     def finish(self) -> Iterator[PowerSample]:
-        yield from self._line(self._rest.strip())
+        yield from self._line(self._rest)
         yield from self._close()

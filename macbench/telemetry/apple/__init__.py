@@ -1,0 +1,1 @@
+"""Apple's C interfaces, several of them private. They are called only in child processes, which may crash."""

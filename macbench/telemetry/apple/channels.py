@@ -1,0 +1,74 @@
+"""IOReport's channels: counters, and the time spent in each of a set of states. All are cumulative."""
+
+import ctypes
+from collections.abc import Callable, Iterator
+from ctypes import POINTER, c_int32, c_int64, c_uint64, c_void_p
+
+from macbench.telemetry.apple.foundation import Library, cf, items, string, text
+
+ARRAY = "IOReportChannels"
+_io = Library(
+    "/usr/lib/libIOReport.dylib",
+    IOReportCopyChannelsInGroup=(c_void_p, c_void_p, c_void_p, c_uint64, c_uint64, c_uint64),
+    IOReportCreateSubscription=(c_void_p, c_void_p, c_void_p, POINTER(c_void_p), c_uint64, c_void_p),
+    IOReportCreateSamples=(c_void_p, c_void_p, c_void_p, c_void_p),
+    IOReportChannelGetChannelName=(c_void_p, c_void_p),
+    IOReportChannelGetUnitLabel=(c_void_p, c_void_p),
+    IOReportSimpleGetIntegerValue=(c_int64, c_void_p, c_int32),
+    IOReportStateGetCount=(c_int32, c_void_p),
+    IOReportStateGetNameForIndex=(c_void_p, c_void_p, c_int32),
+    IOReportStateGetResidency=(c_int64, c_void_p, c_int32),
+)
+
+
+def group(name: str, subgroup: str | None = None) -> int | None:
+    """A mutable description of its channels."""
+    found = _io.IOReportCopyChannelsInGroup(string(name), subgroup and string(subgroup), 0, 0, 0)
+    return cf.CFDictionaryCreateMutableCopy(None, 0, found) if found else None
+
+
+class Subscription:
+    def __init__(self, description: int | None, wanted: Callable[[str], object]) -> None:
+        self._wanted, self._granted, self._handle = wanted, c_void_p(), None
+        if description:
+            self._handle = _io.IOReportCreateSubscription(None, description, ctypes.byref(self._granted), 0, None)
+        self._count = 0
+        self._places: list[int] = []
+
+    def sample(self) -> Iterator[tuple[str, int]]:
+        """The wanted channels and their names. A channel may be used only until the next is asked for."""
+        sample = self._handle and self._granted and _io.IOReportCreateSamples(self._handle, self._granted, None)
+        if not sample:
+            return
+        array = cf.CFDictionaryGetValue(sample, string(ARRAY))
+        # A large chip has hundreds of channels, so the few that matter are looked for once.
+        if (count := cf.CFArrayGetCount(array) if array else 0) != self._count:
+            self._count = count
+            self._places = [place for place, channel in enumerate(items(array)) if self._wanted(_name(channel))]
+        for place in self._places:
+            channel = cf.CFArrayGetValueAtIndex(array, place)
+            if self._wanted(name := _name(channel)):
+                yield name, channel
+        cf.CFRelease(sample)
+
+
+def _name(channel: int) -> str:
+    return text(_io.IOReportChannelGetChannelName(channel))
+
+
+def unit(channel: int) -> str:
+    return text(_io.IOReportChannelGetUnitLabel(channel))
+
+
+def count(channel: int) -> int | None:
+    value: int = _io.IOReportSimpleGetIntegerValue(channel, 0)
+    return value if value >= 0 else None  # INT64_MIN marks a channel that is not a counter
+
+
+def state_names(channel: int) -> list[str]:
+    states = range(_io.IOReportStateGetCount(channel))
+    return [text(_io.IOReportStateGetNameForIndex(channel, index)) for index in states]
+
+
+def residencies(channel: int) -> list[int]:
+    return [_io.IOReportStateGetResidency(channel, index) for index in range(_io.IOReportStateGetCount(channel))]

@@ -1,0 +1,93 @@
+"""A running sensor, and the checks that it is alive."""
+
+import os
+import subprocess
+import tempfile
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+
+from macbench.base.children import Child
+from macbench.core.records import RAILS, Power
+from macbench.telemetry import darwin
+from macbench.telemetry.sensors.spec import DeadRail, Launch, NeedsPassword, Unavailable
+
+_PATIENCE_S = 5.0
+_LIVE_WINDOWS = 3
+
+
+class Sampler:
+    """A program that prints samples, read on a thread that stamps each one as it arrives."""
+
+    def __init__(self, launch: Launch, sink: Callable[[Power], None]) -> None:
+        stands_in = darwin.stand_in() and not launch.custom
+        self.name = f"custom ({launch.label} stand-in)" if stands_in else launch.label
+        self.custom = launch.custom or stands_in
+        self.recent: deque[Power] = deque(maxlen=16)
+        self._reader, self._sink = launch.reader, sink
+        self._errors = tempfile.TemporaryFile()  # noqa: SIM115
+        try:
+            self._child = Child(launch.command, sudo=launch.sudo, stdout=subprocess.PIPE, stderr=self._errors)
+        except OSError as error:
+            self._errors.close()
+            raise Unavailable(f"cannot be started ({error.strerror})") from None
+        self._thread = threading.Thread(target=self._read, name=self.name, daemon=True)
+        self._thread.start()
+
+    def _read(self) -> None:
+        assert self._child.process.stdout
+        with self._child.process.stdout as pipe:
+            while data := os.read(pipe.fileno(), 2**17):
+                now = time.monotonic_ns()
+                for sample in self._reader.feed(data):
+                    self.recent.append(power := Power(source=self.name, t_ns=now, **vars(sample)))
+                    self._sink(power)
+
+    @property
+    def running(self) -> bool:
+        return self._thread.is_alive()
+
+    def await_sample(self) -> None:
+        """Under a pinned sudoers rule, no probe but the real command would work."""
+        self._await(lambda: bool(self.recent), "gave no sample")
+
+    def check_rails(self) -> None:
+        """The sampler itself uses the CPU, so a live counter moves in nearly every window.
+
+        One that is frozen moves in none, and one that is published in batches in about one of eight.
+        """
+
+        def moved() -> list[bool]:
+            return [bool(power.joules.get("cpu")) for power in list(self.recent)]
+
+        self.await_sample()
+        self._await(lambda: moved().count(True) >= _LIVE_WINDOWS or moved().count(False) > 1, "gave too few samples")
+        if moved().count(False) > 1:
+            raise DeadRail("reads zero on its CPU rail, so its counters are frozen or come in batches")
+        if missing := [rail.upper() for rail in RAILS if rail not in self.recent[-1].joules]:
+            raise DeadRail(f"has no {' or '.join(missing)} rail")
+
+    def _await(self, is_enough: Callable[[], bool], otherwise: str) -> None:
+        deadline = time.monotonic() + _PATIENCE_S
+        while self.running and not is_enough():
+            if time.monotonic() > deadline:
+                raise Unavailable(f"{otherwise} in {_PATIENCE_S:.0f} s")
+            time.sleep(0.02)
+        if not is_enough():
+            self._errors.seek(0)
+            said = self._errors.read(2000).decode(errors="replace").strip().splitlines()
+            if any("sudo:" in line or "sudoers" in line for line in said):
+                raise NeedsPassword("needs sudo")
+            raise Unavailable(f"stopped ({said[-1] if said else self._child.fate()})")
+
+    def await_cover(self, t_ns: int) -> None:
+        """Wait for the window that holds this moment."""
+        deadline = time.monotonic() + 1.5
+        while self.running and self.recent[-1].t_ns < t_ns + 30_000_000 and time.monotonic() < deadline:
+            time.sleep(0.02)
+
+    def stop(self) -> None:
+        self._child.stop()
+        self._thread.join(2)
+        self._errors.close()

@@ -1,0 +1,14 @@
+"""Every sensor. Of those that give energy, the first that works is used."""
+
+from macbench.telemetry.sensors import ioreport, macmon, powermetrics, smc, states
+from macbench.telemetry.sensors.spec import SensorSpec
+
+SENSORS = (
+    SensorSpec("powermetrics", ("energy", "clock"), powermetrics.launch),
+    SensorSpec("macmon", ("energy", "clock", "temperature"), macmon.launch),
+    SensorSpec("ioreport", ("energy",), ioreport.launch),
+    SensorSpec("states", ("clock",), states.launch),
+    SensorSpec("smc", ("temperature",), smc.launch),
+)
+METERS = [sensor for sensor in SENSORS if "energy" in sensor.provides]
+GAUGES = [sensor for sensor in SENSORS if "energy" not in sensor.provides]

@@ -1,0 +1,62 @@
+"""What a sensor is: a program to start, and a reader of its output."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Literal, Protocol
+
+MAX_SAMPLE_BYTES = 16 * 2**20
+INTERVAL_MS = 250
+Quantity = Literal["energy", "clock", "temperature"]
+
+
+class Unavailable(Exception):
+    """Why a sensor cannot be used, as the end of a sentence."""
+
+
+class NeedsPassword(Unavailable):
+    pass
+
+
+class DeadRail(Unavailable):
+    """The sensor runs, but its joules are not to be trusted."""
+
+
+@dataclass
+class PowerSample:
+    """The fields of a `Power` record that the sensor itself gives."""
+
+    elapsed_ns: int
+    joules: dict[str, float] = field(default_factory=dict)
+    gpu_mhz: float | None = None
+    gpu_active: float | None = None
+    thermal: str | None = None
+    temperature_c: float | None = None
+    fan_rpm: float | None = None
+    gauges: dict[str, float] = field(default_factory=dict)
+
+
+class Reader(Protocol):
+    damaged: int
+
+    def feed(self, data: bytes) -> Iterator[PowerSample]: ...
+
+
+@dataclass
+class Launch:
+    label: str  # what results call the source
+    command: list[str]
+    reader: Reader
+    sudo: bool = False
+    custom: bool = False  # a program of the user's, not the Mac's
+
+
+@dataclass(frozen=True)
+class SensorSpec:
+    name: str
+    provides: tuple[Quantity, ...]
+    launch: Callable[[], Launch]  # raises Unavailable
+
+
+def is_temperature(celsius: float) -> bool:
+    """A thermometer that is off or absent reads outside this range."""
+    return 10 < celsius <= 150
