@@ -1,12 +1,16 @@
+import contextlib
 import os
 import platform
 import subprocess
 import sys
 
+import macsim
 import pytest
 import tiny
 from helpers import SMOL, STANDINS, Metronome
 from hypothesis import settings
+
+from macbench.telemetry import darwin
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=100, database=None)
 settings.register_profile("fuzz", deadline=None, max_examples=int(os.environ.get("FUZZ_EXAMPLES", 50_000)))
@@ -63,6 +67,27 @@ def powered(monkeypatch):
         return server
 
     return connect
+
+
+@pytest.fixture(scope="session")
+def mac_binaries(tmp_path_factory):
+    return macsim.build(tmp_path_factory.mktemp("apple"))
+
+
+@pytest.fixture
+def mac(tmp_path, mac_binaries, monkeypatch):
+    """Makes a simulated Mac, and puts it behind MACBENCH_SYSROOT."""
+    with contextlib.ExitStack() as stack:
+
+        def make(kind="max", **changes):
+            monkeypatch.setenv("MACBENCH_SYSROOT", str(tmp_path / "mac"))
+            monkeypatch.setenv("PATH", "/usr/bin:/bin")
+            darwin.os_version.cache_clear()
+            stack.callback(darwin.os_version.cache_clear)
+            made = macsim.Mac(**(macsim.chip.MACS[kind] | changes))
+            return stack.enter_context(made.installed(tmp_path / "mac", mac_binaries))
+
+        yield make
 
 
 @pytest.fixture(scope="session")

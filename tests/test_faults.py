@@ -17,7 +17,7 @@ from helpers import MACBENCH, STANDINS, cli, codes, measure, wait_for
 
 import macbench
 from macbench.models.stores import hub
-from macbench.telemetry.sensors.lines import MacmonReader
+from macbench.telemetry.sensors.macmon import MacmonReader
 
 COMMANDS = {
     "run": ["run", "--scenario", "single"],

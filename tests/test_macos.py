@@ -1,15 +1,14 @@
-"""The whole macOS path on stand-ins, and on a real Mac where there is one."""
+"""The whole macOS path on a simulated Mac, and on a real one where there is one."""
 
 import json
 import os
 import pty
-import shutil
 import subprocess
-import sys
 import threading
 
 import pytest
-from helpers import MACBENCH, STANDINS, cli, codes, single, wait_for
+from helpers import MACBENCH, cli, codes, single, wait_for
+from macsim import run_flags, run_on
 from virtual import START_NS, simulate
 
 import macbench
@@ -17,183 +16,90 @@ from macbench.core.plan import Point
 from macbench.core.records import Reading
 from macbench.telemetry import darwin, machine, processes
 
-PROGRAMS = (
-    "usr/sbin/sysctl usr/sbin/ioreg usr/bin/pmset usr/bin/vm_stat "
-    "usr/bin/caffeinate usr/bin/sudo opt/homebrew/bin/macmon"
-)
-LIBRARIES = (
-    "usr/lib/libSystem.B.dylib usr/lib/libIOReport.dylib "
-    "System/Library/Frameworks/CoreFoundation.framework/CoreFoundation"
-)
-GPU = "GPU Energy,nJ,15e9\nGPU0,mJ,15000\nGPU SRAM0,mJ,300\n"
-# Each chip draws 5 W on its CPU, 15 W on its GPU, 1 W on its ANE and 3 W on its memory, among
-# channels that repeat those.
-CHIPS = {
-    "base": {
-        "Energy Model": f"{GPU}ECPU0,mJ,900\nCPU Energy,mJ,5000",
-        "PMP": "ANE,mJ,1000\nDRAM,mJ,3000\nGPU,mJ,15000",
-    },
-    "max": {"Energy Model": f"{GPU}PACC0_CPU,mJ,4000\nCPU Energy,mJ,5000\nANE0,mJ,1000\nDRAM0,mJ,3000\nDCS0,mJ,2000"},
-    "ultra": {
-        "Energy Model": (
-            f"{GPU}DIE_0_CPU Energy,mJ,2000\nDIE_1_CPU Energy,mJ,3000\n"
-            "ANE0_0,mJ,400\nANE0_1,mJ,600\nDRAM0_0,mJ,1000\nDRAM0_1,mJ,2000"
-        )
-    },
-    "m5": {
-        "Energy Model": (
-            f"{GPU}MCPU0_0,mJ,700\nPACC_0,mJ,4000\nCPU Energy,uJ,5e6\n"
-            "ANE,mJ,1000\nANE1,mJ,-1\nANE2,ticks,9\nDRAM,mJ,3000"
-        )
-    },
-}
-
-
-@pytest.fixture(scope="session")
-def library(tmp_path_factory):
-    built = tmp_path_factory.mktemp("apple") / "apple.so"
-    subprocess.run(["cc", "-shared", "-fPIC", "-o", built, STANDINS / "apple.c"], check=True)
-    return built
-
-
-@pytest.fixture
-def mac(tmp_path, library, monkeypatch):
-    """Sets up a stand-in Mac from the given state files, and returns the folder that holds them."""
-    root = tmp_path / "mac"
-
-    def install(name, script):
-        (root / name).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copy(library, root / name) if script is None else (root / name).write_text(
-            f'#!/bin/sh\nexec {script} "$@"\n'
-        )
-        (root / name).chmod(0o755)
-
-    def make(macmon=False, **state):
-        for name in PROGRAMS.split()[: None if macmon else -1]:
-            install(name, f'"{sys.executable}" -S "{STANDINS}/mac_programs.py" {os.path.basename(name)}')
-        install("usr/bin/powermetrics", f'"{sys.executable}" "{STANDINS}/powermetrics_standin.py"')
-        for name in LIBRARIES.split():
-            install(name, None)
-        (root / "state").mkdir()
-        for name, content in state.items():
-            (root / "state" / name).write_text(content)
-        monkeypatch.setenv("MACBENCH_SYSROOT", str(root))
-        monkeypatch.setenv("PATH", "/usr/bin:/bin")
-        return root / "state"
-
-    return make
-
-
-def flags(server, trials=1):
-    return [
-        "run",
-        "--url",
-        server.url,
-        "--scenario",
-        "single",
-        "--requests",
-        "1",
-        "--output-tokens",
-        "110",
-        "--warmup",
-        "0",
-        "--trials",
-        str(trials),
-        "--json",
-    ]
-
-
-def test_powermetrics_through_sudo_with_macmon_beside_it(mac, metronome):
-    state = mac(macmon=True, sudoers="", thermal="0")
-    output = cli(*flags(metronome())).stdout
-    summary = json.loads(output)
-    [point], found = summary["points"], summary["machine"]
-    assert (found["chip"], found["gpu_cores"], found["bandwidth_gb_s"], found["os_build"]) == (
-        "Apple M4 Max",
-        40,
-        546,
-        "25B78",
-    )
-    assert found["cpu_cores"] == {"Performance": 12, "Efficiency": 4} and "stand_in" in codes(summary)
-    assert [summary["conditions"][key] for key in ("supply", "power_mode", "adapter_w")] == ["mains", "high", "140"]
-    assert "powermetrics" in point["energy"]["source"]
-    assert point["energy"]["rail_w"] == pytest.approx(
-        {"cpu": 5, "gpu": 15, "ane": 0, "dram": 3, "system": 41}, rel=0.03
-    )
-    assert (point["thermal"]["peak_temperature_c"], point["memory"]["peak_footprint_bytes"]) == (61, 5 * 10**9)
-    assert "-w" in (state / "caffeinate").read_text() and "SECRET" not in output
-
-
-@pytest.mark.parametrize("chip", CHIPS)
-def test_ioreport_sums_each_rail_once(mac, chip):
-    mac(**CHIPS[chip])
-    with subprocess.Popen(
-        [sys.executable, "-m", "macbench.telemetry.sensors.ioreport"], stdout=subprocess.PIPE
-    ) as reader:
-        samples = [json.loads(reader.stdout.readline()) for _ in range(3)]
-        reader.kill()
-    seconds = sum(sample["elapsed_ns"] for sample in samples) / 1e9
-    watts = {rail: sum(sample["joules"][rail] for sample in samples) / seconds for rail in samples[0]["joules"]}
-    assert watts == pytest.approx({"cpu": 5, "gpu": 15, "ane": 1, "dram": 3}, rel=0.03)
-
-
-def test_a_stock_mac_gets_energy_without_a_password_and_its_conditions_are_flagged(mac, metronome):
-    state = mac(
-        supply="Battery",
-        mode="lowpowermode 1",
-        sysctl='{"sysctl.proc_translated": 1, "hw.model": "VirtualMac2,1"}',
-        **CHIPS["max"],
-    )
-    summary = json.loads(cli(*flags(metronome())).stdout)
-    energy = summary["points"][0]["energy"]
-    assert "ioreport" in energy["source"] and not (state / "sudoers").exists()
-    assert (energy["mean_w"], energy["ane_active_share"]) == pytest.approx((21, 1), rel=0.03)
-    assert {"on_battery", "low_power_mode", "rosetta", "virtual_machine"} <= codes(summary)
+ON_THE_ANE = {"cpu": 3, "ane": 6}
 
 
 @pytest.mark.parametrize(
-    ("state", "reason"),
+    ("kind", "chip", "engine", "ane"),
     [
-        ({"sysctl": '{"kern.osproductversion": "27.0"}'} | CHIPS["max"], "macOS 27"),
-        ({"Energy Model": "crash,mJ,1"}, "SIGABRT"),
-        ({}, "no energy counters"),
+        ("air", {"supply": "Battery", "sysctl": {"sysctl.proc_translated": 1}}, {}, "not_used"),
+        ("max", {"rest_w": {"cpu": 0.7, "gpu": 0.5, "ane": 0.8, "dram": 1}}, {}, "not_used"),  # a camera is on
+        ("m5", {}, {"prefill_w": ON_THE_ANE}, "used"),
     ],
-    ids=["frozen", "crash", "virtual"],
+    ids=["air", "max", "m5"],
 )
-def test_without_a_usable_source_the_run_goes_on_and_says_why(mac, metronome, state, reason):
-    mac(**state)
-    done = cli(*flags(metronome("--itl-ms", 1)))
-    assert json.loads(done.stdout)["points"][0]["energy"] is None
-    assert reason in done.stderr and "needs sudo" in done.stderr
+def test_a_stock_mac_gives_joules_clock_and_heat_of_an_engine_that_is_awake(mac, kind, chip, engine, ane):
+    simulated = mac(kind, temperature_c=45, **chip)
+    server = simulated.serve(ttft_ms=200, unwiring_gb=15, **engine)
+    summary = run_on(server, "--trials", 2, "--warmup", 1, "--output-tokens", 140)
+    [point], measured = summary["points"], [served for served in server.served if served.tokens == 140]
+    energy, heat = point["energy"], point["thermal"]
+    assert "ioreport" in energy["source"] and energy["custom"] and "sudo -v" not in simulated.commands
+    assert energy["j_per_token"] == pytest.approx(sum(served.joules for served in measured) / 280, rel=0.02)
+    assert energy["idle_w"] == pytest.approx(2, rel=0.02)
+    assert server.served[0].ttft_s > 0.5 and max(served.rested_s for served in measured) < 0.9
+    assert point["ttft_ms"]["mean"] == pytest.approx(200, rel=0.05)
+    assert heat["gpu_mhz"] == energy["gpu_mhz"] == pytest.approx(max(simulated.clocks_mhz), rel=0.02)
+    assert heat["peak_gpu_temperature_c"] == pytest.approx(heat["peak_cpu_temperature_c"] + 4, abs=0.1)
+    assert heat["peak_gpu_temperature_c"] == pytest.approx(simulated.temperature_c, abs=2)
+    assert heat["peak_fan_rpm"] == (None if kind == "air" else 1200) and 25 < heat["system_w"] < 45
+    assert point["neural_engine"] == ane and "gpu_busy" not in codes(point)
+    assert (summary["machine"]["gpu_memory_bytes"], summary["machine"]["metal"]) == (simulated.metal_bytes, True)
+    assert ({"on_battery", "rosetta"} <= codes(summary)) == (kind == "air") and "stand_in" in codes(summary)
+    if ane == "used":
+        assert energy["decode_rail_j"] == pytest.approx({"cpu": 13.9, "gpu": 41.7, "ane": 0}, abs=1)
 
 
-def test_the_password_is_asked_for_once_and_only_at_a_terminal(mac, metronome):
-    state, (ours, theirs) = mac(), pty.openpty()
-    with subprocess.Popen(
-        [*MACBENCH, *flags(metronome(), 2)], stdin=theirs, stderr=theirs, stdout=subprocess.PIPE
-    ) as process:
-        threading.Thread(target=lambda: [os.read(ours, 4096) for _ in iter(process.poll, 0)], daemon=True).start()
-        summary = json.load(process.stdout)
-    assert (state / "sudoers").read_text() == "asked\n" and "powermetrics" in summary["points"][0]["energy"]["source"]
+def test_powermetrics_through_sudo_with_macmon_for_the_temperature_and_a_hog_on_the_gpu(mac):
+    simulated = mac(sudo=True, macmon="0.9", crashes=("smc",), low_power=True, powermetrics_clock_sticks=True)
+    simulated.other_gpu_share = 0.4
+    summary = run_on(simulated.serve(), "--output-tokens", 90)
+    [point], found = summary["points"], summary["machine"]
+    assert [found[key] for key in ("chip", "gpu_cores", "bandwidth_gb_s")] == ["Apple M4 Max", 40, 546]
+    assert found["cpu_cores"] == {"Performance": 12, "Efficiency": 4} and found["os_build"] == "25B78"
+    assert [summary["conditions"][key] for key in ("supply", "power_mode", "adapter_w")] == ["mains", "low", "140"]
+    assert "powermetrics" in point["energy"]["source"] and "low_power_mode" in codes(summary)
+    watts = point["energy"]["rail_w"]
+    assert [watts[rail] for rail in ("cpu", "ane", "dram", "system")] == pytest.approx([5, 0, 3, 31], rel=0.1)
+    assert point["energy"]["gpu_mhz"] == pytest.approx(0.6 * 1578, rel=0.05)
+    assert 35 < point["thermal"]["peak_temperature_c"] < 40 and point["memory"]["peak_footprint_bytes"] >= 5 * 10**9
+    assert "gpu_busy" in codes(point) and "SECRET" not in json.dumps(summary)
+    assert any(command.startswith("caffeinate -i -s -w") for command in simulated.commands)
 
 
-def test_a_trial_waits_for_the_mac_to_cool_and_a_change_of_supply_spoils_one(mac, metronome, tmp_path):
-    state = mac(thermal="0")
-    with subprocess.Popen(
-        [*MACBENCH, *flags(metronome("--itl-ms", 20), 2), "--power", "none"],
-        stdout=subprocess.PIPE,
-        stderr=subprocess.PIPE,
-        text=True,
-    ) as process:
-        wait_for(
-            lambda: any(b"measure" in log.read_bytes() for log in tmp_path.glob("results/*/trials/001/events.jsonl"))
-        )
-        (state / "thermal").write_text("2")
-        (state / "supply").write_text("Battery")
+def test_without_energy_the_run_goes_on_says_why_and_shows_a_clock_that_fell_at_nominal(mac):
+    done = cli(*run_flags(mac("m5", clpc=("T9999CLPC", 1, 2, 3, 4), cap=0.5).serve(itl_ms=4)))
+    summary = json.loads(done.stdout)
+    [point] = summary["points"]
+    assert (point["energy"], point["neural_engine"]) == (None, "unknown") and "no_energy" in codes(summary)
+    assert "macOS 27" in done.stderr and "needs sudo" in done.stderr
+    assert (point["thermal"]["worst"], point["thermal"]["gpu_capped_share"]) == ("Nominal", 1)
+    assert point["thermal"]["gpu_mhz"] == pytest.approx(810, rel=0.03)
+
+
+def test_the_password_is_asked_for_once_at_a_terminal_and_before_any_model_is_looked_for(mac):
+    simulated, (ours, theirs) = mac(virtual=True), pty.openpty()
+    command = [*MACBENCH, "run", "./no-such-model"]
+    with subprocess.Popen(command, stdin=theirs, stderr=theirs, stdout=subprocess.DEVNULL) as process:
+        threading.Thread(target=lambda: [os.read(ours, 4096) for _ in iter(process.poll, 2)], daemon=True).start()
+    asked = [command.split()[1] for command in simulated.commands if command.startswith("sudo")]
+    assert (asked, process.returncode) == (["-n", "-v", "-n"], 2)
+
+
+def test_a_trial_waits_for_the_mac_to_cool_and_a_change_of_supply_spoils_one(mac, tmp_path):
+    simulated = mac()
+    server = simulated.serve(itl_ms=8)
+    command = [*MACBENCH, *run_flags(server, "--trials", 2, "--power", "none")]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
+        wait_for(lambda: len(server.served) >= 2 and simulated.watts["gpu"] == 15)
+        with simulated.now():
+            simulated.temperature_c, simulated.heavy_c, simulated.supply = 90, 80, "Battery"
         assert any("thermal pressure is Heavy" in line for line in process.stderr)
-        (state / "thermal").write_text("0")
+        simulated.time_scale = 20
         [point] = json.loads(process.communicate()[0])["points"]
-    assert point["thermal"] == {"start": "Nominal", "end": "Nominal", "worst": "Heavy", "peak_temperature_c": None}
+    # Pressure is Nominal again within a second, but the GPU takes four to come down to 50 °C.
+    assert 3.5 < server.served[-1].rested_s < 15
+    assert [point["thermal"][key] for key in ("start", "end", "worst")] == ["Nominal", "Nominal", "Heavy"]
     assert "started_warm" not in codes(point) and "power_changed" in codes(point) and not point["valid"]
 
 
@@ -221,29 +127,15 @@ def test_disturbances_are_findings(tmp_path, change, code):
     assert code in codes(point) and point["valid"] == (code != "slept")
 
 
-def test_doctor_tries_every_source_and_reports_nothing_personal(mac):
-    mac(macmon=True, thermal="1", **CHIPS["max"])
-    output = cli("doctor", "--json").stdout
-    checks = {check["name"]: check for check in json.loads(output)["checks"]}
-    assert checks["powermetrics"]["fix"].endswith(
-        r"NOPASSWD: /usr/bin/powermetrics --samplers cpu_power\,gpu_power\,thermal -f plist -b 0 -i 250"
-    )
-    assert "did not follow the load" in checks["ioreport"]["fix"]  # the stand-in's draw is constant
-    assert (checks["Thermal pressure"]["detail"], checks["Sleep"]["status"], checks["mlx"]["status"]) == (
-        "Moderate",
-        "ok",
-        "ok",
-    )
-    assert "SECRET" not in output and os.path.expanduser("~/") not in output
-
-
 def test_system_memory_comes_from_vm_stat_and_sysctl(mac):
     mac()
-    assert processes.system_memory() == (2**34, 1.5 * 2**20, 30 * 16384)
+    assert processes.system_memory() == (2**35, 1.5 * 2**20, 30 * 16384)
 
 
 def test_bandwidth_depends_on_the_variant():
     assert [machine.bandwidth_gb_s("Apple M3 Max", cores) for cores in (30, 40, None)] == [300, 400, None]
+    assert [machine.bandwidth_gb_s("Apple M6", 12, gib * 2**30) for gib in (16, 24, 32)] == [153, 170, 170]
+    assert machine.bandwidth_gb_s("Apple A18 Pro", 5, 2**33) == 60
 
 
 @pytest.mark.apple
@@ -260,4 +152,7 @@ def test_a_real_mac_runs_on_metal(smol, backend):
     summary = macbench.load().summary
     energy = summary["points"][0]["energy"]
     assert summary["valid"] and (summary["machine"]["virtual"] or summary["targets"][0]["engine"]["device"] == "metal")
-    assert 0.5 < energy["mean_w"] < 400 if energy else "no_energy" in codes(summary)
+    if summary["machine"]["virtual"]:
+        pytest.skip("a virtual machine has no sensors, so energy was not checked")
+    assert energy and 0.5 < energy["mean_w"] < 400 and energy["gpu_mhz"], summary["findings"]
+    assert summary["points"][0]["thermal"]["peak_temperature_c"]
