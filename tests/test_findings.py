@@ -4,12 +4,14 @@ import json
 
 import msgspec
 import pytest
-from helpers import cli, codes, honest, measure, scripted
+from helpers import ROOT, codes, honest, measure, scripted
 from msgspec.structs import replace
+from typer.testing import CliRunner
 from virtual import MACHINE, VirtualBackend, simulate
 
 import macbench
 from macbench import api
+from macbench.cli.main import app
 from macbench.core import store
 from macbench.core.plan import Point
 from macbench.core.progress import Progress
@@ -39,16 +41,17 @@ def watts(start_ns, end_ns):
         yield Power(source="powermetrics", t_ns=t_ns, elapsed_ns=250_000_000, joules=joules)
 
 
+def from_a_custom_source(record):
+    return replace(record, **{"source" if isinstance(record, Power) else "power_source": "custom"})
+
+
 # What is changed in the logs of a sound run, for each code.
 CHANGED_LOGS = {
     "trial_failed": (Ended, lambda _: Ended("failed", "The engine stopped.")),
     "prompt_length": (Done, lambda done: replace(done, prompt_tokens=150)),
     "cache_missed": (Sent, lambda sent: replace(sent, planned_cached=50)),
-    "custom_power": (Conditions, lambda state: replace(state, power_source="custom")),
-    "mixed_power_sources": (
-        Conditions | Power,
-        lambda record: replace(record, **{"source" if isinstance(record, Power) else "power_source": "macmon"}),
-    ),
+    "custom_power": (Conditions | Power, from_a_custom_source),
+    "mixed_power_sources": (Conditions | Power, from_a_custom_source),
 }
 
 
@@ -107,7 +110,7 @@ def test_a_saved_power_log_without_a_rail(tmp_path):
 
 def test_a_dry_run_says_what_it_assumed_and_could_not_check(tmp_path):
     (config := tmp_path / "old.yaml").write_text("hf_model: ./absent\nbackend: mlx\ntask: qa\nscenario: single\n")
-    planned = json.loads(cli("run", "--config", config, "--dry-run", "--json").stdout)
+    planned = command("run", "--config", config, "--dry-run")
     assert codes(planned) >= {"bench360", "unavailable"}
 
 
@@ -146,3 +149,30 @@ def test_a_report_that_cannot_be_written_costs_no_measurement(tmp_path):
         options |= {"trials": 1, "power": "none"}
         outcome, analysis = api.measure("run", options, None, None, None, None, Obstructing())
     assert "not_saved" in warned and "summary.json" in str(outcome.error) and analysis.summary.valid
+
+
+def command(*arguments):
+    return json.loads(CliRunner().invoke(app, [*map(str, arguments), "--json"], catch_exceptions=False).stdout)
+
+
+def test_a_diff_says_what_it_could_not_set_side_by_side(tmp_path):
+    old, same = (simulate(tmp_path, [LOAD], telemetry=watts, trials=3) for _ in range(2))
+    other = simulate(tmp_path, [LOAD, replace(LOAD, prompt_tokens=200)], telemetry=watts)
+    rewrite(other, Conditions | Power, from_a_custom_source)
+    limits = {"unlike_points", "unlike_rails", "one_trial"}
+    assert [codes(command("diff", old, new)) & limits for new in (same, other)] == [set(), limits]
+
+
+@pytest.mark.parametrize(("parameters", "code"), [(10**9, "quality_unknown"), (8 * 10**9, "different_models")])
+def test_a_comparison_says_when_its_sides_may_not_be_alike(tmp_path, parameters, code):
+    built = store.read(ROOT / "results" / "example").trials[0].record.weights
+    weights = {"a": replace(built, parameters=10**9), "b": replace(built, parameters=parameters, sha256="other")}
+    folder = simulate(tmp_path, [LOAD], dict.fromkeys("ab", VirtualBackend), kind="compare", weights=weights)
+    assert everywhere(folder) & {"quality_unknown", "different_models"} == {code}
+
+
+def test_an_estimate_near_the_capacity(tmp_path):
+    loads = [replace(SERVING, concurrency=users, requests=16) for users in (1, 2, 4)]
+    folder = simulate(tmp_path, loads, lambda: VirtualBackend(slots=1), kind="sweep")  # 3.4 requests a second
+    near = ["near_capacity" in codes(command("estimate", folder, "--rate", rate)) for rate in (1, 3.2, 10)]
+    assert near == [False, True, True]
