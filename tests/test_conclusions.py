@@ -189,6 +189,7 @@ def loads(*users, tokens=8):
         (VirtualBackend, 150, "found", "absent", "up to 4 users, the highest load measured"),
         (VirtualBackend, 50, "absent", "absent", "does not hold p50 TTFT within 50.0 ms even at 1 user"),
         (lambda: VirtualBackend(stops_at=1), 150, "undetermined", "undetermined", "could not be measured"),
+        (broken, 150, "undetermined", "undetermined", "No valid throughput"),
     ],
 )
 def test_capacity_and_knee(run, backend, limit_ms, capacity, knee, words):

@@ -265,4 +265,5 @@ def _knee(knee: Knee, who: str) -> Said:
         verdict = "the loads measured cannot place the knee"
     peak = f"{figure(knee.peak_tps)} tokens/s with {names.load(point, knee.peak_load)} ({names.sizes(point)})"
     tile = figure(knee.peak_tps), f"tokens/s in all at best, {names.sizes(point)}"
-    return Said(f"{who} peaks at {peak}; {verdict}.", (tile,))
+    verb = "peaks at" if knee.state == "found" else "reaches"
+    return Said(f"{who} {verb} {peak}; {verdict}.", (tile,))

@@ -18,7 +18,8 @@ def ask(run: "Analysis") -> Iterator[Conclusion]:
         rising = [run.summary.points[index] for index in curve.points]
         scope = Scope(curve.label, [point.params for point in rising])
         if plan.slo:
-            yield _holds(curve.capacity, scope, plan.slo)
+            # Failed requests end a search, but with no valid load below them they say nothing of the SLO's limits.
+            yield _holds(curve.capacity if rising[0].valid else None, scope, plan.slo)
         if len(rising) > 1 or "curve" in plan.questions:
             yield _knee(rising, scope)
 
