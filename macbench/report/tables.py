@@ -50,7 +50,7 @@ def _point_cells(fields: Row) -> Row:
 def columns(table: str, rows: list[Row]) -> list[str]:
     """Those that `table` always has, so that a script need not know what was measured; then any others of `rows`."""
     point = _blank(inspect.type_info(PointSummary)) or {}
-    point["energy"]["rail_w"] = dict.fromkeys(RAILS)
+    point["energy"] |= {name: dict.fromkeys(RAILS) for name in point["energy"] if "rail_" in name}
     always = {
         "point_rows": [
             *("run", "chip", "label", "backend", "model", "bits_per_weight", *Point.__struct_fields__),
