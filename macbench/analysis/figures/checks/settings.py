@@ -12,7 +12,7 @@ from macbench.core.records import Prepared
 from macbench.settings.options import OPTIONS
 
 # The engines' own names, where they are not those of the settings.
-_REPORTED_AS = {"ubatch": "micro_batch", "flash_attn": "flash_attention"}
+_REPORTED_AS = {"ubatch": "micro_batch", "flash_attn": "flash_attention", "draft_model": "speculation"}
 _FLASH = {"enabled": "on", "disabled": "off", "true": "on", "false": "off"}
 
 
@@ -44,6 +44,8 @@ def _took_effect(name: str, asked: Any, found: Any, reported: dict[str, Any], sl
             return bool(asked <= found)
         case "speculation":
             return bool(asked == ("none" if found == "no implementations" else found))
+        case "draft_model":
+            return not asked or found != "no implementations"
         case "threads" | "draft_tokens":
             return bool(found == asked)
     return True
