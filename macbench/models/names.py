@@ -38,13 +38,6 @@ def split_quant(name: str) -> tuple[str, str | None]:
     return (base, quant) if colon and "/" not in quant and not os.path.exists(name) else (name, None)
 
 
-def is_gguf(name: str) -> bool:
-    path = os.path.expanduser(split_quant(name)[0])
-    if os.path.isdir(path):
-        return not os.path.exists(os.path.join(path, "config.json"))
-    return "gguf" in path.rsplit("/", 1)[-1].lower()
-
-
 def may_chat(name: str) -> bool:
     """False if the name itself says that the model embeds, ranks, hears, speaks or only drafts."""
     return not _NOT_CHAT.search(name.rsplit("/", 1)[-1])

@@ -65,6 +65,7 @@ def make(kind: Kind, flags: Settings, preset: str | None, path: Path | None, mac
         salt=randbits(48),
         command=_command(kind, tally.in_effect(typed), preset, path),
         search=curve and "slo" in settings and asked.usual and not own_load,
+        batch_asked=not (asked.usual or preset == "quick") or bool({"scenario", "batch_size"} & asked.given.keys()),
         findings=findings,
         **{key: value for key, value in settings.items() if key in Plan.__struct_fields__},
     )

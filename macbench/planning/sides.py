@@ -2,6 +2,7 @@
 
 import os
 import shlex
+from collections import Counter
 from functools import partial
 from itertools import pairwise, product
 from typing import Any
@@ -69,6 +70,15 @@ def _pairs(chosen: Layer, compared: bool) -> list[tuple[str | None, EngineSpec, 
     sides: list[tuple[EngineSpec, str | None]] = [(registry.spec(name), None) for name in settings.get("backend", [])]
     sides += [(registry.spec(URL_BACKEND), url) for url in settings.get("url", [])]
     varied = {name for name, setting in scoped(chosen, "engine").items() if len(setting.values) > 1}
+    if settings.get("all_models"):
+        if "model" in chosen and chosen["model"].origin == chosen["all_models"].origin:
+            raise InputError("Give MODEL or --all-models, not both.")
+        if "model" not in chosen or chosen["model"].origin != "flag":
+            from_file = any(chosen[name].origin == "config" for name in ("url", "backend") if name in chosen)
+            if from_file and any(available.address(*side) for side in sides):
+                # Its list is needed before the user can be asked about the file's addresses.
+                raise InputError("--all-models asks no server that a file names. Give --url or --backend as a flag.")
+            return _all_pairs(sides, varied, secrets.Private.of(settings).headers)
     if not sides and compared and not varied and len(models) * len(settings.get("quant", [None])) == 1:
         sides = [(spec, None) for spec in registry.ENGINES.values()]
     if not sides:
@@ -76,6 +86,14 @@ def _pairs(chosen: Layer, compared: bool) -> list[tuple[str | None, EngineSpec, 
     if compared and len(models) == len(sides) > 1:
         return [(model, *side) for model, side in zip(models, sides, strict=True)]
     return [(model, *side) for model, side in product(models, sides)]
+
+
+def _all_pairs(
+    sides: list[tuple[EngineSpec, str | None]], varied: set[str], headers: dict[str, str]
+) -> list[tuple[str | None, EngineSpec, str | None]]:
+    if not sides:
+        return [(model, _usual_engine(model, varied), None) for model in available.installed(None)]
+    return [(model, spec, url) for spec, url in sides for model in available.offered(spec, url, headers)]
 
 
 def _usual_engine(model: str | None, varied: set[str]) -> EngineSpec:
@@ -128,8 +146,9 @@ def label(sides: list[Target], given: list[str]) -> None:
         given = [name.strip() for name in given[0].split(",")]
     if len(given) > len(sides) or len(set(given)) < len(given) or not all(given):
         raise InputError(f"There can be {units.plural(len(sides), 'label')}, each different. Check --label.")
+    called = _distinct({target.model or "" for target in sides})
     parts = [
-        (urlsplit(t.url).netloc if t.url else profiles.short(t.backend), names.short(t.model or ""), t.quant or "")
+        (urlsplit(t.url).netloc if t.url else profiles.short(t.backend), called[t.model or ""], t.quant or "")
         for t in sides
     ]
     differing = [index for index in range(3) if len({part[index] for part in parts}) > 1]
@@ -139,6 +158,14 @@ def label(sides: list[Target], given: list[str]) -> None:
         labels.append(" ".join(filter(None, words)) or part[0])
     for index, (side, name) in enumerate(zip(sides, labels, strict=True)):
         side.label = name if labels.count(name) == 1 else f"{name} #{labels[: index + 1].count(name)}"
+
+
+def _distinct(models: set[str]) -> dict[str, str]:
+    """Each model's short name, unless another publisher's build has the same. A path is never spelt out."""
+    shorts = {model: names.short(model) for model in models}
+    shared = {short for short, count in Counter(shorts.values()).items() if count > 1}
+    is_path = {model: model.startswith(("/", "~", ".")) for model in models}
+    return {model: model if short in shared and not is_path[model] else short for model, short in shorts.items()}
 
 
 def _spelt(name: str, value: Any) -> str:

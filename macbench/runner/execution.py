@@ -19,6 +19,7 @@ from macbench.core.findings import Finding
 from macbench.core.plan import Plan, Target
 from macbench.core.progress import Progress
 from macbench.core.records import FORMAT, Machine, RunRecord
+from macbench.planning import available
 from macbench.planning.secrets import Private
 from macbench.runner import consent, provision, resume
 from macbench.runner.rig import Rig
@@ -137,6 +138,7 @@ def execute(
             store.write_bytes(place / integrity.REOPENED, b"")
             outcome = Outcome(place)
         else:
+            available.name_servers([(ready.target, ready.server) for ready in supplies.provisions.values()])
             plan.findings += findings + monitor.sources.findings
             now = datetime.now(UTC).isoformat(timespec="seconds")
             record = RunRecord(format=FORMAT, created_utc=now, plan=plan, machine=machine, versions=versions())

@@ -51,10 +51,8 @@ class Provision:
     @property
     def served_as_installed(self) -> bool:
         """Whether a launched Ollama is to serve a model from the user's store, with the template that it has there."""
-        launch = self.spec.profile and self.spec.profile.launch
-        return bool(
-            launch and "OLLAMA_MODELS" in launch.env and self.source and self.source.manifest and not self.source.quant
-        )
+        profile, source = self.spec.profile, self.source
+        return bool(profile and profile.serves_ollama_store and source and source.manifest and not source.quant)
 
     def misfit(self, point: Point, machine: Machine) -> str | None:
         """Why a point cannot be run, if it cannot."""

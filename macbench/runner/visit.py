@@ -3,13 +3,11 @@
 import contextlib
 import tempfile
 from collections.abc import Callable
-from functools import partial
 from urllib.parse import urlsplit
 
 from macbench.backends.servers.server import Managed, inspect, placeholders
 from macbench.base.errors import RunError
 from macbench.core.records import Event, Machine, Noted, Prepared
-from macbench.models.stores import ollama
 from macbench.runner.hosting import Found, Host, Launched
 from macbench.runner.link import Link
 from macbench.runner.provision import Provision
@@ -101,7 +99,7 @@ class Visit:
         managed = Managed(job.backend, profile, values, self._log)
         self._stack.callback(managed.stop)
         if self.provision.source and self.provision.served_as_installed:
-            managed.serve_installed(partial(ollama.mirror, self.provision.source))
+            managed.serve_installed(self.provision.source)
         try:
             job.start_s = managed.start()
         except RunError as error:

@@ -148,6 +148,8 @@ _TABLE = [
     Option("model", "target", str, "MODEL", "Hugging Face id, repo:QUANT, folder, .gguf file or alias.", "repeat", ()),
     Option("backend", "target", str, "NAME", "mlx, llama.cpp or a server profile. Repeat for more.", "commas"),
     Option("url", "target", _url, "URL", "A running OpenAI-compatible server. Repeat for more.", "repeat"),
+    Option("all_models", "target", switch, "", "Every chat model of the server, or every one installed.",
+           commands=("run", "compare", "sweep")),
     Option("quant", "target", str, "LIST", "Quantize the model: 4bit, 8bit, Q4_K_M, Q8_0, F16 and so on.", "commas"),
 
     Option("scenario", "workload", _choice("single", "batch", "server"), "NAME", "single, batch or server.", "commas"),

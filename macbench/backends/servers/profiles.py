@@ -68,6 +68,10 @@ class Profile(Struct, forbid_unknown_fields=True, kw_only=True):
     advice: dict[Literal["slots", "context"], str] = {}  # how to raise each; in findings it replaces the notes
 
     @property
+    def serves_ollama_store(self) -> bool:
+        return bool(self.launch and "OLLAMA_MODELS" in self.launch.env)
+
+    @property
     def signs(self) -> list[Sign]:
         return [self.sign] if isinstance(self.sign, Sign) else self.sign or []
 

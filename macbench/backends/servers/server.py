@@ -10,10 +10,11 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, Any
+
+from msgspec.structs import replace
 
 from macbench.backends import gpu_driver
 from macbench.backends.remote.dialects.dialect import Body
@@ -32,6 +33,8 @@ from macbench.core.findings import Finding
 from macbench.core.plan import EngineSettings
 from macbench.core.records import Device
 from macbench.models import names
+from macbench.models.stores import ollama
+from macbench.models.stores.files import ModelFiles
 
 _SECRET_NAME = re.compile(r"(key|secret|password|auth|credentials?|token|hft)$", re.I)
 _START_TIMEOUT_S = 900
@@ -75,9 +78,9 @@ def inspect(
     return server
 
 
-def chat_models(url: str, headers: dict[str, str], timeout_s: float, backend: str | None = None) -> list[str]:
+def chat_models(url: str, headers: dict[str, str], backend: str | None = None) -> list[str]:
     """The models that a server lists, less those that do not chat or that run in its maker's cloud."""
-    server, inquiry, _ = _recognise(url, headers, timeout_s, backend)
+    server, inquiry, _ = _recognise(url, headers, ASK_TIMEOUT_S, backend)
     found = [name for name in dict.fromkeys(server.listed) if names.may_chat(name)]
     if profile := server.profile:
         found = [name for name in found if name not in profile.skip_names]
@@ -220,9 +223,11 @@ class Managed:
     def slots_asked(self) -> int:
         return int(self._values["slots"])
 
-    def serve_installed(self, place: Callable[[Path], str]) -> None:
-        """`place` puts the model in the server's own store, and gives its name there."""
-        self._values["model"] = place(Path(self._scratch.name, "models"))
+    def serve_installed(self, source: ModelFiles) -> None:
+        """Put one of Ollama's models in the server's store, in place of the setup that would import a copy."""
+        parameters = {"num_ctx": self._values["context"], "num_thread": self._values["threads"]}
+        ollama.mirror(source, Path(self._fill(self._launch.env["OLLAMA_MODELS"])), self.model, parameters)
+        self._launch = replace(self._launch, setup=[])
 
     def _fill(self, template: str | int, values: dict[str, Any] | None = None) -> str:
         return profiles.fill(template, values or self._values)

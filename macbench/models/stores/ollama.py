@@ -1,20 +1,23 @@
 """Ollama's store: a manifest for each name, which lists blobs by their digests."""
 
 import contextlib
+import hashlib
+import json
 import os
-import shutil
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import msgspec
 from msgspec import Meta, Struct
 
-from macbench.models import llama, loadable
+from macbench.base.errors import InputError
+from macbench.models import llama
 from macbench.models.stores.files import ModelFiles
 
 _HOST, _NAMESPACE = "registry.ollama.ai", "library"
 _GGUF, _TENSOR = "application/vnd.ollama.image.model", "application/vnd.ollama.image.tensor"
+_PARAMETERS = "application/vnd.ollama.image.params"
 _LARGEST_MANIFEST_BYTES = 10_000_000
 
 
@@ -68,22 +71,35 @@ def alone_loads(model: ModelFiles) -> bool:
     """Whether it is one of Ollama's models that llama.cpp cannot load."""
     if not model.manifest or not model.folder:
         return False
-    return model.format != "gguf" or (llama.installed() and not loadable.by_llama_cpp(model.folder / model.weights[0]))
+    if model.format != "gguf" or not llama.installed():
+        return model.format != "gguf"
+    from macbench.models.probe import anatomy
+
+    told = anatomy.ask(model.folder / model.weights[0])
+    return bool(told.error) or told == anatomy.Anatomy()  # it says nothing if it aborts
 
 
-def mirror(model: ModelFiles, root: Path) -> str:
-    """Make a store that holds only this model, and give its name there. Ollama tidies any store that it starts on.
+def mirror(model: ModelFiles, root: Path, name: str, parameters: dict[str, Any]) -> None:
+    """Make a store of links that holds only this model, under `name` and with `parameters` laid over its own.
 
-    Weights are linked. The rest is copied, because Ollama touches a small blob when it derives a model from it.
+    Ollama cannot be trusted with the real one: it prunes any store that it starts on, and `create` touches the blobs.
     """
     assert model.manifest and model.folder
-    manifest, copy = _read(model.manifest), root / "manifests" / _HOST / _NAMESPACE / "installed" / "latest"
-    copy.parent.mkdir(parents=True)
-    shutil.copyfile(model.manifest, copy)
-    (root / "blobs").mkdir()
-    for blob in {layer.blob for layer in (*manifest.layers, manifest.config) if layer}:
-        if blob in model.weights or (model.folder / blob).stat().st_size > _LARGEST_MANIFEST_BYTES:
-            (root / "blobs" / blob).symlink_to(model.folder / blob)
-        else:
-            shutil.copyfile(model.folder / blob, root / "blobs" / blob)
-    return copy.parent.name
+    copy, blobs = root / "manifests" / _HOST / _NAMESPACE / name / "latest", root / "blobs"
+    try:
+        known, manifest = _read(model.manifest), json.loads(model.manifest.read_bytes())
+        copy.parent.mkdir(parents=True)
+        blobs.mkdir()
+        for blob in {layer.blob for layer in (*known.layers, known.config) if layer}:
+            (blobs / blob).symlink_to(model.folder / blob)
+        for layer in known.layers:
+            if layer.media_type == _PARAMETERS:
+                parameters = json.loads((blobs / layer.blob).read_bytes()) | parameters
+        data = json.dumps(parameters).encode()
+        ours = _Layer(f"sha256:{hashlib.sha256(data).hexdigest()}", _PARAMETERS, len(data))
+        (blobs / ours.blob).unlink(missing_ok=True)  # or the write would follow a link into the real store
+        (blobs / ours.blob).write_bytes(data)
+        layers = [layer for layer in manifest["layers"] if layer.get("mediaType") != _PARAMETERS]
+        copy.write_bytes(msgspec.json.encode(manifest | {"layers": [*layers, ours]}))
+    except (OSError, ValueError, TypeError, msgspec.DecodeError):
+        raise InputError(f"Ollama's files for {model.name} are incomplete. Run `ollama pull {model.name}`.") from None
