@@ -71,6 +71,7 @@ def simulate(
     weights=None,
     model="model",
     server=False,
+    drive=None,
     **settings,
 ):
     """A whole run folder. `backend()` makes each trial's backend, and `telemetry(start, end)` gives its samples.
@@ -104,7 +105,7 @@ def simulate(
         writer, engine = store.TrialWriter(folder, trial), own(backend, label)()
         idle = [Mark("idle_start", START_NS - 3 * 10**9), Mark("idle_end", START_NS)]
         writer.events([Prepared(info, Sizing(token_ids=not server)), *idle])
-        _drive(engine, writer, trial, plan.timeout)
+        (drive or _drive)(engine, writer, trial, plan.timeout)
         if samples := own(telemetry, label):
             writer.telemetry(Conditions(t_ns=0, power_source="powermetrics", baseline_used_bytes=None))
             for sample in samples(START_NS, engine.now):

@@ -11,7 +11,7 @@ import msgspec
 import numpy as np
 
 from macbench.analysis.figures import conditions, energy, points
-from macbench.analysis.figures.trials import Measured, first_prepared
+from macbench.analysis.figures.trials import Measured, first_prepared, measure
 from macbench.analysis.questions import compare, curves, speed
 from macbench.analysis.questions.registry import QUESTIONS
 from macbench.base import stats, units
@@ -50,7 +50,7 @@ def analyse(folder: Path) -> Analysis:
 
 def _analyse(stored: StoredRun) -> Analysis:
     record, plan = stored.record, stored.record.plan
-    everything = [Measured(trial) for trial in stored.trials]
+    everything = measure(stored.trials)
     baselines = {measured.trial.record.visit: idle for measured in everything if (idle := energy.idle(measured))}
     groups: dict[tuple[int, Point], list[Measured]] = {}
     for measured in sorted(everything, key=lambda measured: measured.trial.record.round):

@@ -12,7 +12,7 @@ from msgspec import Struct
 
 from macbench.analysis.run import Analysis
 from macbench.base import paths
-from macbench.core import integrity, store
+from macbench.core import codes, integrity, store
 from macbench.core.summary import Summary
 
 # What any release must find in a point's logs, and what it must unless it sees a fault that the run's own did not.
@@ -68,13 +68,17 @@ def _measured(stored: dict[str, Any], derived: dict[str, Any]) -> dict[str, Any]
 
 def _measured_point(stored: Any, derived: dict[str, Any]) -> dict[str, Any]:
     known = str(_part(stored).get("findings"))
-    corrected = any(f["level"] != "note" and repr(f["code"]) not in known for f in derived["findings"])
+    corrected = any(_corrects(f) and repr(f["code"]) not in known for f in derived["findings"])
     kept: dict[str, Any] = {}
     for name in _COUNTED if corrected else (*_COUNTED, *_MEASURED):
         *group, key = name.split(".")
         if (value := _part(stored, *group).get(key)) is not None:
             (kept.setdefault(group[0], {}) if group else kept)[key] = value
     return kept
+
+
+def _corrects(finding: dict[str, str]) -> bool:
+    return finding["level"] != "note" or finding["code"] == codes.FOREIGN_TEXT.name
 
 
 def _part(value: Any, *keys: str) -> dict[str, Any]:

@@ -46,7 +46,7 @@ class Provision:
 
     @property
     def local(self) -> bool:
-        return not self.server or is_loopback(self.server.url)
+        return not self.server or (is_loopback(self.server.url) and not self.server.relays)
 
     @property
     def served_as_installed(self) -> bool:

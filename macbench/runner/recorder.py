@@ -32,6 +32,7 @@ class Recorder:
             if isinstance(event, Done):
                 self._met_watchdog |= is_watchdog(event.error)
                 event.error, self.last_done = event.error and self._clean(event.error), event
+                event.model = event.model and self._clean(event.model)
             elif isinstance(event, Prepared):
                 event.info = scrubbed(event.info, self._secrets)
         if self.writer:

@@ -1,14 +1,13 @@
-"""Each request's timings and token counts, from its events."""
+"""A request's timings and token counts."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
 from macbench.base.stats import Floats
-from macbench.core.records import Chunks, Done, Prepared, Reply, Sent
-from macbench.core.store import Trial
+from macbench.core.records import Done, Reply, Sent
 
 Times = NDArray[np.int64]
 
@@ -20,9 +19,16 @@ class Exchange:
     reply: Reply | None
     t_ns: Times  # one entry for each moment at which output arrived
     tokens: Floats  # how many came at each
+    events: Floats  # in how many events
+    sizes: Floats  # and of how many characters
     output_tokens: int
-    counted_by: Literal["engine", "server", "tokenizer", "chunks"]
-    flaw: Literal["hidden", "unstreamed", "uncountable"] | None
+    prompt_tokens: int
+    cached_tokens: int | None
+    counted_by: Literal["engine", "server", "tokenizer", "chunks"] = "engine"
+    flaw: Literal["hidden", "unstreamed", "held", "uncountable"] | None = None
+    left_out: set[Literal["prompt", "output"]] = field(default_factory=set)  # where the server's usage was partial
+    foreign_characters: int = 0  # of text ahead of the first token that was not the model's
+    foreign_until_ns: int | None = None
 
     @property
     def completed(self) -> bool:
@@ -38,12 +44,18 @@ class Exchange:
         return int(self.t_ns[0]) if len(self.t_ns) else self.end_ns
 
     @property
-    def prompt_tokens(self) -> int:
-        return (self.done.prompt_tokens if self.done else None) or self.sent.prompt_tokens
+    def model(self) -> str | None:
+        """The model that answered, if it goes by another name than was asked for."""
+        return self.done.model if self.done else None
 
     @property
-    def cached_tokens(self) -> int | None:
-        return self.done.cached_tokens if self.done else None
+    def counted_exactly(self) -> bool:
+        return self.counted_by in ("engine", "server") and not self.left_out
+
+    @property
+    def shows_prefill(self) -> bool:
+        """Whether the first output came when the prompt had been read."""
+        return bool(self.ttft_ms) and self.flaw in (None, "uncountable")
 
     @property
     def _began_ns(self) -> int:
@@ -70,69 +82,3 @@ class Exchange:
     @property
     def tpot_ms(self) -> float | None:
         return self.decode_ms / self.decode_tokens if not self.flaw and self.decode_tokens > 0 else None
-
-
-def exchanges(trial: Trial) -> list[Exchange]:
-    prepared = trial.last(Prepared)
-    by_id = bool(prepared and prepared.sizing.token_ids)
-    dones = {done.id: done for done in trial.all(Done)}
-    replies = {reply.id: reply for reply in trial.all(Reply)}
-    arrivals: dict[int, tuple[list[int], list[int]]] = {}
-    for chunks in trial.all(Chunks):
-        if len(chunks.t_ns) == len(chunks.sizes):
-            times, sizes = arrivals.setdefault(chunks.id, ([], []))
-            times += chunks.t_ns
-            sizes += chunks.sizes
-    return [
-        _exchange(sent, dones.get(sent.id), replies.get(sent.id), *arrivals.get(sent.id, ([], [])), by_id)
-        for sent in trial.all(Sent)
-    ]
-
-
-def _exchange(
-    sent: Sent, done: Done | None, reply: Reply | None, times: list[int], sizes: list[int], by_id: bool
-) -> Exchange:
-    events = len(times)
-    result = Exchange(sent, done, reply, np.array(times, np.int64), np.ones(events), events, "engine", None)
-    if not by_id:
-        _count(result, np.maximum(np.array(sizes, np.float64), 1))
-    if events:
-        # Events that came in one read, or from one speculative step, are one chunk.
-        result.t_ns, places = np.unique(result.t_ns, return_inverse=True)
-        result.tokens = np.bincount(places, result.tokens).astype(np.float64)
-        # A proxy that holds an answer back delivers it far faster than any model writes.
-        burst = result.decode_ms < min(0.05 * result.decode_tokens, 0.02 * result.latency_ms)
-        if not by_id and not result.flaw and result.output_tokens > 5 and (len(result.t_ns) == 1 or burst):
-            result.flaw = "unstreamed"
-    return result
-
-
-def _count(exchange: Exchange, lengths: Floats) -> None:
-    """Chunks are not tokens. Take the server's total where it is believable, and spread it over the chunks."""
-    done, reply, events = exchange.done, exchange.reply, len(lengths)
-    reported = (done.output_tokens if done else None) or 0
-    if reported and reported >= (reply.least_tokens // 2 if reply else 0):
-        total, exchange.counted_by = reported, "server"
-        seen = max(reply.tokens or reply.most_tokens, events) if reply else max(lengths.sum() * 3, events)
-        if (done and done.hidden_tokens) or reported > 1.25 * seen + 3:
-            exchange.flaw = "hidden"
-    elif reply and reply.tokens:
-        total, exchange.counted_by = reply.tokens, "tokenizer"
-    else:
-        total, exchange.counted_by = max(events, reply.least_tokens if reply else 0), "chunks"
-        # An answer that stopped at the cap was as long as the cap, so a count far short of it is known to be wrong.
-        if done and done.finish == "length" and total < 0.9 * exchange.sent.max_tokens:
-            exchange.flaw = "uncountable"
-    exchange.output_tokens = total
-    # Most servers count the end token, which has no text.
-    streamed = total - bool(done and done.finish == "stop" and exchange.counted_by == "server" and total == events + 1)
-    if not events or streamed == events:
-        return
-    if reply and reply.first_tokens and events > 1 and reply.first_tokens < streamed and reply.tokens:
-        exchange.tokens = np.concatenate(
-            [[reply.first_tokens], (streamed - reply.first_tokens) * lengths[1:] / lengths[1:].sum()]
-        )
-    elif 0.75 * streamed <= events < streamed:
-        exchange.tokens = 1 + (streamed - events) * lengths / lengths.sum()  # nearly one to a chunk
-    else:
-        exchange.tokens = streamed * lengths / lengths.sum()

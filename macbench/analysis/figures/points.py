@@ -7,11 +7,11 @@ from statistics import fmean, median
 import numpy as np
 
 from macbench.analysis.figures import conditions, energy, neural_engine, steady
-from macbench.analysis.figures.checks import delivery, settings
+from macbench.analysis.figures.checks import delivery, models, settings, streams
 from macbench.analysis.figures.checks import point as checks
 from macbench.analysis.figures.energy import Idle
 from macbench.analysis.figures.exchanges import Exchange
-from macbench.analysis.figures.trials import Measured, first_prepared
+from macbench.analysis.figures.trials import Measured, first_prepared, measure
 from macbench.base import stats
 from macbench.core import codes
 from macbench.core.findings import Finding
@@ -47,7 +47,7 @@ def unique(findings: Iterable[Finding]) -> list[Finding]:
 
 def model_name(target: Target, trials: list[Measured]) -> str:
     prepared = first_prepared(trials)
-    return target.model or (prepared.info.model if prepared else "unknown")
+    return models.answering(trials) or target.model or (prepared.info.model if prepared else "unknown")
 
 
 def summarize(plan: Plan, machine: Machine, trials: list[Measured], baselines: dict[int, Idle]) -> PointSummary:
@@ -83,11 +83,7 @@ def summarize(plan: Plan, machine: Machine, trials: list[Measured], baselines: d
         requests=Requests(len(completed), sum(len(measured.failed) for measured in trials)),
         prompt_tokens=sum(exchange.prompt_tokens for exchange in completed),
         output_tokens=sum(exchange.output_tokens for exchange in completed),
-        token_counts=None
-        if not completed
-        else "exact"
-        if all(e.counted_by in ("engine", "server") for e in completed)
-        else "estimated",
+        token_counts=None if not completed else "exact" if all(e.counted_exactly for e in completed) else "estimated",
         ttft_ms=distribution(exchange.ttft_ms for exchange in completed),
         first_visible_ms=distribution(
             (e.done.visible_ns - e.sent.due_ns) / 1e6 for e in completed if e.done and e.done.visible_ns
@@ -100,7 +96,7 @@ def summarize(plan: Plan, machine: Machine, trials: list[Measured], baselines: d
         decode_tps=interval(rate["decode_tps"] for rate in rates),
         output_tps=interval(rate["output_tps"] for rate in rates),
         request_rate=interval(rate["request_rate"] for rate in rates),
-        server_decode_tps=_server_decode_tps(completed),
+        server_decode_tps=streams.server_decode_tps(completed),
         peak_overlap=delivery.peak_overlap(trials),
         # Little's law: the mean number waiting is their total wait over the time.
         queue_depth=sum(e.first_ns - e.sent.due_ns for m in trials for e in m.requests if e.done) / 1e9 / seconds
@@ -109,7 +105,7 @@ def summarize(plan: Plan, machine: Machine, trials: list[Measured], baselines: d
         bandwidth_share=None,
         draft_acceptance=_acceptance(completed),
         slo_met=None,
-        goodput_rps=sum(_within(e, plan.slo) for e in completed) / seconds if plan.slo and seconds > 0 else None,
+        goodput_rps=_goodput_rps(completed, plan.slo, seconds),
         energy=spent,
         neural_engine=ane,
         memory=conditions.memory(trials),
@@ -151,12 +147,18 @@ def _meets(summary: PointSummary, slo: dict[str, float]) -> bool | None:
 
 
 def holds_slo(plan: Plan, machine: Machine, trials: list[Trial]) -> bool:
-    return bool(trials and summarize(plan, machine, list(map(Measured, trials)), {}).slo_met)
+    return bool(trials and summarize(plan, machine, measure(trials), {}).slo_met)
 
 
 def _j_per_token(measured: Measured, baselines: dict[int, Idle]) -> float | None:
     rails = energy.rail_joules(measured, baselines.get(measured.trial.record.visit))
     return sum(rails.values()) / measured.output_tokens if rails else None
+
+
+def _goodput_rps(completed: list[Exchange], slo: dict[str, float], seconds: float) -> float | None:
+    # A request whose decode speed is withheld has neither met nor missed a limit on it.
+    unjudged = any(name.startswith(("tpot", "itl")) for name in slo) and any(exchange.flaw for exchange in completed)
+    return sum(_within(e, slo) for e in completed) / seconds if slo and seconds > 0 and not unjudged else None
 
 
 def _within(exchange: Exchange, slo: dict[str, float]) -> bool:
@@ -180,12 +182,6 @@ def _sample_findings(plan: Plan, summary: PointSummary) -> Iterable[Finding]:
     if (state := summary.steady_state) and state.status != "windowable":
         message = "Too short or too uneven for a steady-state window, so figures cover the whole trial."
         yield codes.NO_STEADY_WINDOW.of(message)
-
-
-def _server_decode_tps(completed: list[Exchange]) -> float | None:
-    """llama-server's own timing, by our definition: it counts the first token, but not that token's time."""
-    timed = [(e.output_tokens - 1, e.done.server_decode_ms) for e in completed if e.done and e.done.server_decode_ms]
-    return sum(tokens for tokens, _ in timed) * 1e3 / sum(ms for _, ms in timed) if timed else None
 
 
 def _acceptance(completed: list[Exchange]) -> float | None:

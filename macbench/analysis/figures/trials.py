@@ -7,9 +7,11 @@ from statistics import median
 from msgspec.structs import replace
 
 from macbench.analysis.figures import windows
-from macbench.analysis.figures.exchanges import Exchange, exchanges
+from macbench.analysis.figures.exchanges import Exchange
 from macbench.analysis.figures.spans import Spans
 from macbench.analysis.figures.windows import Windows
+from macbench.analysis.figures.witnesses import held
+from macbench.analysis.figures.witnesses.assemble import exchanges
 from macbench.core import codes
 from macbench.core.records import Conditions, Mark, Noted, Power, Prepared, Reading, Sizing
 from macbench.core.store import Trial
@@ -18,6 +20,7 @@ from macbench.core.store import Trial
 @dataclass
 class Measured:
     trial: Trial
+    first_model: str | None = None  # the name in the target's first answer, unless it is the one asked for
 
     @cached_property
     def everything(self) -> list[Exchange]:
@@ -145,9 +148,7 @@ class Measured:
     def rates(self) -> dict[str, float | None]:
         completed = self.completed
         timed = [exchange for exchange in completed if exchange.tpot_ms]
-        first = [
-            exchange for exchange in completed if exchange.ttft_ms and exchange.flaw not in ("hidden", "unstreamed")
-        ]
+        first = [exchange for exchange in completed if exchange.shows_prefill]
         uncached = [self.uncached_tokens(exchange) for exchange in first]
         single = self.trial.record.point.concurrency == 1 and None not in uncached
         ttfts = [exchange.ttft_ms for exchange in completed if exchange.ttft_ms]
@@ -175,6 +176,20 @@ def mean_gauge(trials: list[Measured], name: str, busy: bool = False, after_s: f
 def system_w(trials: list[Measured]) -> float | None:
     """This sensor runs about a second late, so a trial's first second shows the rest before it."""
     return mean_gauge(trials, "system_w", after_s=1.0)
+
+
+def measure(trials: list[Trial]) -> list[Measured]:
+    """What one trial shows of a server holds for its others."""
+    everything = list(map(Measured, trials))
+    for target in {trial.record.target for trial in trials}:
+        own = [measured for measured in everything if measured.trial.record.target == target]
+        answers = [exchange for measured in own for exchange in measured.everything if exchange.completed]
+        for measured in own:
+            measured.first_model = answers[0].model if answers else None
+        if any(not measured.sizing.token_ids and held.waits_for_the_end(measured.everything) for measured in own):
+            for exchange in answers:
+                exchange.flaw = exchange.flaw or "held"
+    return everything
 
 
 def first_prepared(trials: list[Measured]) -> Prepared | None:

@@ -11,7 +11,7 @@ import msgspec
 import uvloop
 
 from macbench.backends.remote.dialects.dialect import Body
-from macbench.backends.remote.wire import Connection, Origin
+from macbench.backends.remote.wire import MOST_REDIRECTS, Connection, Origin
 from macbench.base.waits import nap_s
 from macbench.core.backend import Chunk, Request
 from macbench.core.records import BackendInfo, Done, Failure
@@ -19,6 +19,10 @@ from macbench.core.records import BackendInfo, Done, Failure
 # Servers close idle connections after a few seconds, and a request that meets the closing would count as failed.
 _MAX_IDLE_NS = 2_000_000_000
 _CONNECT_TIMEOUT_S = 30
+# A proxy may stream notes while a model loads. They come slowly, or as reasoning in no model's name.
+_NOTES_PER_S = 20
+_MOST_NOTES = 4096
+_MOST_NAMED_NOTES = 256
 
 
 class _Exchange:
@@ -26,12 +30,13 @@ class _Exchange:
 
     def __init__(self, backend: "Http", request: Request) -> None:
         self.backend, self.request = backend, request
-        self.reader = backend.body.dialect.reader(request.id, backend.events)
+        self.reader = backend.body.dialect.reader(request.id, backend.events, request.max_tokens)
         self.on_body = self.reader.feed
         self.connection: Connection | None = None
         self.opening: asyncio.Task[None] | None = None
         self.connect_ns: int | None = None
         self.spare_opened = False
+        self.began_ns = monotonic_ns()
         # Room for a server that splits tokens into characters; far short of one that never stops.
         self.most_chunks = request.max_tokens * 2 + 16
         self.most_characters = request.max_tokens * 64 + 4096
@@ -41,21 +46,27 @@ class _Exchange:
         if not connection.keep_alive and connection.status and not self.spare_opened:
             self.spare_opened = True
             self.backend.open_spare()
-        overran = reader.chunks > self.most_chunks or reader.characters > self.most_characters
-        if connection.complete or connection.broken or reader.over or overran:
-            cut = overran and not connection.complete and not reader.over
-            done = (
-                Done(self.request.id, now, "cut")
-                if cut
-                else reader.finish(now, connection.status or 200, connection.broken)
-            )
+        if connection.complete or connection.broken or reader.over:
+            done = reader.finish(now, connection.status or 200, connection.broken, self.backend.ends_unmarked)
             self.backend.end(self, done)
+        elif (reader.chunks > self.most_chunks or reader.characters > self.most_characters) and self._overran(now):
+            self.backend.end(self, Done(self.request.id, now, "cut"))
+
+    def _overran(self, now: int) -> bool:
+        reader = self.reader
+        notes = min((now - self.began_ns) / 1e9 * _NOTES_PER_S, _MOST_NAMED_NOTES if reader.named else _MOST_NOTES)
+        if not reader.named and reader.characters == reader.reasoning_characters:
+            notes = _MOST_NOTES
+        return reader.own_chunks > self.most_chunks + notes or reader.characters > self.most_characters + 64 * notes
 
 
 class Http:
-    def __init__(self, url: str, headers: dict[str, str], info: BackendInfo, body: Body) -> None:
+    def __init__(self, url: str, headers: dict[str, str], info: BackendInfo, body: Body, rivals: set[str]) -> None:
+        """`rivals` are the other models that the server lists beside the one asked for."""
         self._origin, self._info, self.body = Origin(url, headers), info, body
-        self._path = body.dialect.path
+        self._path, self._rivals, self._redirects = body.dialect.path, rivals, 0
+        self.ends_unmarked = False
+        self.refusal_headers: dict[bytes, bytes] = {}  # of the last reply that was no success
         self._loop = uvloop.new_event_loop()
         self._idle: deque[Connection] = deque()
         self._exchanges: dict[int, _Exchange] = {}
@@ -87,6 +98,16 @@ class Http:
         """After a probe, wait to see whether the server hangs up. llama-server does, though it promises keep-alive."""
         self._loop.run_until_complete(asyncio.sleep(0.05))
         self._drop_stale()
+
+    def follow(self, status: int | None) -> bool:
+        """Send all later requests to where a probe was redirected, so that none pays for the detour."""
+        moved = self._origin.follow(self._path, status or 0, self.refusal_headers)
+        if not moved or self._redirects == MOST_REDIRECTS:
+            return False
+        (self._origin, self._path), self._redirects = moved, self._redirects + 1
+        while self._idle:
+            self._idle.pop().abort()
+        return True
 
     async def _open_idle(self) -> bool:
         with contextlib.suppress(OSError):  # the request that needs the connection will report this
@@ -143,6 +164,8 @@ class Http:
         del self._exchanges[exchange.request.id]
         if connection := exchange.connection:
             self._reuse &= bool(connection.status) or not connection.closed
+            if done.error:
+                self.refusal_headers = connection.headers
             if connection.complete and connection.keep_alive and not connection.closed:
                 connection.detach()
                 self._idle.append(connection)
@@ -152,7 +175,10 @@ class Http:
                 connection.abort()
         if exchange.reader.fingerprint:
             self._info.versions.setdefault("fingerprint", exchange.reader.fingerprint[:120])
-        done.connect_ns = exchange.connect_ns
+        self.ends_unmarked |= exchange.reader.unmarked_end
+        if done.model == self.body.fields.get("model"):
+            done.model = None
+        done.connect_ns, done.rival = exchange.connect_ns, done.model in self._rivals
         exchange.request.reasoning_characters = exchange.reader.reasoning_characters
         self.events.append(done)
         self._wake()

@@ -20,17 +20,17 @@ _decode = msgspec.json.Decoder().decode
 class ReplyReader(ABC):
     """Takes the body's bytes as they arrive, and appends a Chunk for each event that carries generated text."""
 
-    def __init__(self, request_id: int, out: list[Chunk | Done]) -> None:
-        self._out = out
+    def __init__(self, request_id: int, out: list[Chunk | Done], max_tokens: int = 2**31) -> None:
+        self._out, self._max_tokens = out, max_tokens
         self._done = Done(request_id, 0)
         self._rest = b""  # an unfinished line
         self._data = b""  # lines of an event that are not yet a whole JSON value
         self._plain = b""  # what was no event at all: an error, or a reply that was not streamed
         self._error_event = False
-        self._reasoning_tokens = 0
+        self._counted_after = -1  # how many chunks had come when usage came in an event without text
         self.chunks = 0
         self.characters = self.reasoning_characters = 0
-        self.over = False
+        self.over = self.unmarked_end = False
         self.fingerprint: str | None = None
 
     @abstractmethod
@@ -86,6 +86,19 @@ class ReplyReader(ABC):
             return self._fail(message_in(event))
         self._event(event, now)
 
+    @property
+    def named(self) -> bool:
+        """Whether the text so far came in a model's name."""
+        return bool(self._done.model)
+
+    @property
+    def own_chunks(self) -> int:
+        return self.chunks - self._done.other_voice_chunks
+
+    def _name(self, model: Any) -> None:
+        if type(model) is str and model:
+            self._done.model = model[-200:].encode(errors="replace").decode()
+
     def _output(self, text: str, thought: str, now: int) -> None:
         if thought:
             self.reasoning_characters += len(thought)
@@ -96,9 +109,12 @@ class ReplyReader(ABC):
         self._out.append(Chunk(self._done.id, now, thought + text))
 
     def _timings(self, timings: Any) -> None:
-        done, decode_ms = self._done, field_at(timings, "predicted_ms")
+        done = self._done
         done.drafted_tokens, done.accepted_tokens = count_at(timings, "draft_n"), count_at(timings, "draft_n_accepted")
-        done.server_decode_ms = float(decode_ms) if type(decode_ms) in (int, float) and 0 < decode_ms < 1e12 else None
+        done.server_prefill_ms, done.server_decode_ms = (
+            float(ms) if type(ms) in (int, float) and 0 < ms < 1e12 else None
+            for ms in (field_at(timings, "prompt_ms"), field_at(timings, "predicted_ms"))
+        )
         if done.cached_tokens is None:
             done.cached_tokens = count_at(timings, "cache_n")
 
@@ -106,8 +122,11 @@ class ReplyReader(ABC):
         self._done.error = self._done.error or message
         self.over = True
 
-    def finish(self, now: int, status: int = 200, broken: str | None = None) -> Done:
-        """The verdict. `broken` says how the connection ended, if not with the end of the reply."""
+    def finish(self, now: int, status: int = 200, broken: str | None = None, ends_unmarked: bool = False) -> Done:
+        """The verdict. `broken` says how the connection ended, if not with the end of the reply.
+
+        `ends_unmarked` is for a server that is known to give no finish_reason.
+        """
         done = self._done
         self.feed(b"\n", now)
         if status != 200:
@@ -120,14 +139,23 @@ class ReplyReader(ABC):
             self._fail(error_text(self._plain))
         if self._data:
             self._fail(broken or "an event was not valid JSON")
+        if not done.finish and not done.error and not broken and self.chunks:
+            self._infer_finish(ends_unmarked)
         if not done.finish:
             self._fail(broken or "the stream ended without a finish_reason")
-        if self._reasoning_tokens and not self.reasoning_characters:
-            done.hidden_tokens = self._reasoning_tokens
+        if done.reasoning_tokens and not self.reasoning_characters:
+            done.hidden_tokens = done.reasoning_tokens
         if done.error:
             done.failure = Failure("stream") if status == 200 else Failure("status", status)
         done.t_ns = now
         return done
+
+    def _infer_finish(self, ends_unmarked: bool) -> None:
+        """A stream that was cut off can end in [DONE] too, so something else must show that the answer is whole."""
+        at_cap = (self._done.output_tokens or self.own_chunks) >= self._max_tokens
+        counted = self._done.output_tokens and self._counted_after == self.chunks
+        if counted or (self.over and (at_cap or ends_unmarked)):
+            self._done.finish, self.unmarked_end = "length" if at_cap else "stop", True
 
 
 def _lenient(data: bytes) -> Any:

@@ -9,16 +9,21 @@ import base64
 import contextlib
 import ipaddress
 import os
+import re
 import ssl
 import urllib.request
+import zlib
 from functools import cached_property
-from time import monotonic_ns
+from time import monotonic, monotonic_ns
 from typing import Protocol, cast
-from urllib.parse import unquote, urlsplit
+from urllib.parse import unquote, urljoin, urlsplit
 
 import httptools
 
 _MAX_HEAD_BYTES = 2**20
+_MAX_BODY_BYTES = 16 * 2**20
+_GRACE_S = 15
+MOST_REDIRECTS = 5
 
 
 def is_loopback(url: str) -> bool:
@@ -28,6 +33,17 @@ def is_loopback(url: str) -> bool:
     except ValueError:
         return host == "localhost" or host.endswith(".localhost")
     return address.is_loopback or address.is_unspecified
+
+
+def loading_pause_s(headers: dict[bytes, bytes], message: str, began_s: float, timeout_s: float) -> float | None:
+    """How long to wait before asking again after a 503, or None to give up.
+
+    A server that neither names a time nor speaks of loading may simply be down, and gets only a short grace.
+    """
+    asked, waited_s = headers.get(b"retry-after", b""), monotonic() - began_s
+    if waited_s >= (timeout_s if asked or "load" in message.lower() else min(timeout_s, _GRACE_S)):
+        return None
+    return min(max(float(asked), 0.25), 5) if asked.isdigit() else 0.25
 
 
 class Listener(Protocol):
@@ -51,6 +67,7 @@ class Connection(asyncio.Protocol):
         self.complete = self.keep_alive = False
         self.broken: str | None = None
         self._head_bytes = 0
+        self._inflater: zlib._Decompress | None = None
         self._parser = httptools.HttpResponseParser(self)
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
@@ -104,8 +121,20 @@ class Connection(asyncio.Protocol):
     def on_headers_complete(self) -> None:
         status = self._parser.get_status_code()
         self.status, self.keep_alive = status if status >= 200 else 0, self._parser.should_keep_alive()
+        # Some servers compress whatever the client accepts.
+        if (coding := self.headers.get(b"content-encoding", b"").lower()) in (b"gzip", b"x-gzip", b"deflate"):
+            self._inflater = zlib.decompressobj(zlib.MAX_WBITS | 32)
+        elif coding in (b"br", b"zstd"):
+            self.broken = f"the reply is compressed with {coding.decode()}, though macbench asked for no compression"
 
     def on_body(self, body: bytes) -> None:
+        if self._inflater:
+            try:
+                body = self._inflater.decompress(body, _MAX_BODY_BYTES)
+            except zlib.error:
+                body, self.broken = b"", "the reply's compression is damaged"
+            if self._inflater.unconsumed_tail:
+                body, self.broken = b"", "the reply is over the limit of 16 MiB"
         if self._listener:
             self._listener.on_body(body, self._now)
 
@@ -117,7 +146,7 @@ class Origin:
     """Where requests go: directly for loopback, otherwise through the proxy that the environment names."""
 
     def __init__(self, url: str, headers: dict[str, str]) -> None:
-        self._url = urlsplit(url)
+        self._url, self._given_headers = urlsplit(url), headers
         self._host = self._url.hostname or ""
         self._port = self._url.port or (443 if self._url.scheme == "https" else 80)
         proxy = None if is_loopback(url) else urllib.request.getproxies().get(self._url.scheme)
@@ -138,10 +167,25 @@ class Origin:
             return ssl.create_default_context()
         return truststore.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
 
-    def message(self, path: str, body: bytes | None = None) -> bytes:
+    def _target(self, path: str) -> str:
         """`path` is below the API's base, or from the server's root if it starts with a slash."""
         target = path if path.startswith("/") else f"{self._url.path}/{path}"
-        target += f"?{self._url.query}" if self._url.query else ""
+        return f"{target}?{self._url.query}" if self._url.query else target
+
+    def follow(self, path: str, status: int, headers: dict[bytes, bytes]) -> "tuple[Origin, str] | None":
+        """Where a redirect leads, unless that would take the key to another host or off TLS."""
+        location = headers.get(b"location", b"").decode("latin-1")
+        if status not in (301, 302, 307, 308) or not re.fullmatch(r"[!-~]+", location):
+            return None
+        with contextlib.suppress(ValueError):
+            url = urlsplit(urljoin(f"{self._url.scheme}://{self._url.netloc}{self._target(path)}", location))
+            same_host = url.hostname == self._host or (is_loopback(url.geturl()) and is_loopback(self._url.geturl()))
+            if same_host and url.scheme in (self._url.scheme, "https") and not url.username:
+                return Origin(url.geturl(), self._given_headers), url.path or "/"
+        return None
+
+    def message(self, path: str, body: bytes | None = None) -> bytes:
+        target = self._target(path)
         headers = self._headers + (f"Content-Length: {len(body)}\r\n" if body is not None else "")
         if self._proxy and self._url.scheme == "http":
             target = f"http://{self._url.netloc}{target}"
@@ -166,7 +210,9 @@ class Origin:
             raise ConnectionError(f"the proxy answered {error}") from None
         return (await loop.create_connection(Connection, sock=tunnel, ssl=tls, server_hostname=self._host))[1]
 
-    async def call(self, path: str, body: bytes | None, timeout_s: float) -> tuple[int, dict[bytes, bytes], bytes]:
+    async def call(
+        self, path: str, body: bytes | None, timeout_s: float, redirects: int = MOST_REDIRECTS
+    ) -> tuple[int, dict[bytes, bytes], bytes]:
         """One request off the clock. Raises OSError, or TimeoutError."""
         async with asyncio.timeout(timeout_s):
             connection, whole = await self.connect(), Whole()
@@ -178,6 +224,8 @@ class Origin:
                     connection.abort()
         if connection.broken:
             raise ConnectionError(connection.broken)
+        if redirects and (moved := self.follow(path, connection.status, connection.headers)):
+            return await moved[0].call(moved[1], body, timeout_s, redirects - 1)
         return connection.status, connection.headers, bytes(whole.body)
 
 
@@ -191,7 +239,7 @@ class Whole:
         self.body += data
 
     def on_read(self, connection: Connection, now: int) -> None:
-        if len(self.body) > 16 * 2**20:
+        if len(self.body) > _MAX_BODY_BYTES:
             connection.broken = "the reply is over the limit of 16 MiB"
         if connection.complete or connection.broken:
             self.ended.set()

@@ -21,7 +21,7 @@ from macbench.backends.remote.dialects.dialect import Body
 from macbench.backends.remote.dialects.registry import DIALECTS
 from macbench.backends.remote.http import reason
 from macbench.backends.remote.reader import error_text
-from macbench.backends.remote.wire import Origin, is_loopback
+from macbench.backends.remote.wire import Origin, is_loopback, loading_pause_s
 from macbench.backends.servers import profiles
 from macbench.backends.servers.inquiry import ASK_TIMEOUT_S, Answer, Inquiry, fetch, same_model, values_at
 from macbench.backends.servers.profiles import Profile
@@ -52,10 +52,16 @@ class Server:
     facts: dict[str, Any] = field(default_factory=dict)
     findings: list[Finding] = field(default_factory=list)
     listed: list[str] = field(default_factory=list)
+    relays: bool = False  # it passes the model's requests on to another machine
 
     @property
     def lists_model(self) -> bool:
         return any(same_model(self.model, listed) for listed in self.listed)
+
+    @property
+    def rivals(self) -> set[str]:
+        """The other models that it offers, if it offers this one."""
+        return {name for name in self.listed if self.lists_model and not same_model(self.model, name)}
 
     @property
     def title(self) -> str | None:
@@ -75,6 +81,9 @@ def inspect(
     _settle_model(server, listing.status, listing.body)
     if server.profile:
         server.facts = inquiry.facts(server.profile.read, server.listed_as or server.model)
+    # Behind a proxy a server may go unrecognised, and still say where its model runs.
+    known = [server.profile] if server.profile else profiles.readable([]).values()
+    server.relays = any(profile.cloud and inquiry.values(profile.cloud, server.model) for profile in known)
     return server
 
 
@@ -92,9 +101,9 @@ def chat_models(url: str, headers: dict[str, str], backend: str | None = None) -
 def _recognise(
     url: str, headers: dict[str, str], timeout_s: float, backend: str | None
 ) -> tuple[Server, Inquiry, Answer]:
-    origin, timeout_s = Origin(url, headers), min(timeout_s, ASK_TIMEOUT_S)
+    origin = Origin(url, headers)
     try:
-        listing = fetch(origin, "models", timeout_s)
+        listing = _listing(origin, timeout_s)
     except OSError as error:
         raise RunError(
             f"Cannot reach {url.partition('?')[0]}: {reason(error)}. Start the server, or check --url."
@@ -114,6 +123,16 @@ def _recognise(
             server.name, server.profile = profiles.short(name), profile
             break
     return server, inquiry, listing
+
+
+def _listing(origin: Origin, timeout_s: float) -> Answer:
+    """Waits while the server is loading."""
+    began = time.monotonic()
+    while True:
+        status, headers, body = listing = fetch(origin, "models", min(timeout_s, ASK_TIMEOUT_S))
+        if status != 503 or not (pause_s := loading_pause_s(headers, error_text(body), began, timeout_s)):
+            return listing
+        time.sleep(pause_s)
 
 
 def _settle_model(server: Server, status: int, body: bytes) -> None:

@@ -1,10 +1,12 @@
 """Learning how a server counts a prompt, from two short requests."""
 
+import time
 from itertools import islice
 from random import Random
 
 from macbench.backends.remote.dialects.openai import CHAT
 from macbench.backends.remote.http import Http
+from macbench.backends.remote.wire import loading_pause_s
 from macbench.base.errors import RunError
 from macbench.core.backend import Request
 from macbench.core.records import Sizing
@@ -65,7 +67,7 @@ def history_tokens(http: Http, controller: Controller, sizer: PromptSizer, salt:
 
 def _probe(http: Http, controller: Controller, openings: Openings, words: str) -> tuple[str, int | None]:
     """A prompt and the server's count of it. A probe is not a measurement, so a failed one is followed by another."""
-    failures = 0
+    failures, began = 0, time.monotonic()
     while True:
         text = openings.next() + words
         request = Request(messages=user(text), prompt_tokens=len(text.split()), max_tokens=2)
@@ -78,9 +80,15 @@ def _probe(http: Http, controller: Controller, openings: Openings, words: str) -
             continue
         if not done.error:
             return text, done.prompt_tokens or http.count_prompt(request, controller.timeout_s)
-        failures += not adapted
+        status, headers = done.failure.status if done.failure else None, http.refusal_headers
+        if status == 503 and (pause_s := loading_pause_s(headers, done.error, began, controller.timeout_s)):
+            time.sleep(pause_s)
+            continue
+        failures += not (adapted or http.follow(status))
         if failures == 2:
             hint = "Check"
-            if done.failure and done.failure.status == 404:
+            if status == 404:
                 hint = f"Try --endpoint {'completions' if http.body.dialect is CHAT else 'chat'}, or check"
+            elif location := headers.get(b"location"):
+                hint = f"It redirects to {location.decode('latin-1').partition('?')[0]}. Use that as --url, or check"
             raise RunError(f"The server failed a short request ({done.error}). {hint} MODEL and the server's log.")

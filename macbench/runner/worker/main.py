@@ -166,7 +166,7 @@ def _http(job: Load, end_ids: set[int]) -> Http:
     info = BackendInfo(engine=server.name, model=server.listed_as or server.model, device="unknown")
     info.versions, info.settings = versions, facts | {"endpoint": job.engine.endpoint}
     info.context_tokens, info.notes = job.context_tokens, server.profile.notes if server.profile else ""
-    return Http(server.url, job.headers, info, request_body(server, job.engine, end_ids))
+    return Http(server.url, job.headers, info, request_body(server, job.engine, end_ids), server.rivals)
 
 
 def _load_engine(job: Load, end_ids: set[int]) -> tuple[Backend, float]:

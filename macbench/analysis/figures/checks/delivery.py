@@ -62,7 +62,8 @@ def queueing(
     if slots := prepared.sizing.token_ids and prepared.info.settings.get("slots"):
         waited = slots < streams
     else:
-        waited = median(len(exchange.t_ns) for exchange in completed) >= 4
+        streamed = median(0 if exchange.flaw == "held" else len(exchange.t_ns) for exchange in completed)
+        waited = streamed >= 4
     if waited and 0 < overlap < streams:
         served = not prepared.sizing.token_ids
         message = f"At most {overlap} of {streams} answers were being written at once; the rest waited."

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from macbench.analysis.figures.checks import answers, delivery, outcomes, prompts, streams
+from macbench.analysis.figures.checks import answers, delivery, models, outcomes, prompts, streams
 from macbench.analysis.figures.trials import Measured, first_prepared
 from macbench.core.findings import Finding
 from macbench.core.plan import Point
@@ -21,6 +21,7 @@ def findings(point: Point, trials: list[Measured], batch_asked: bool) -> Iterato
     if not prepared.sizing.token_ids:
         yield from prompts.lengths(point, completed, prepared, prepared.info.advice_on("context") or "")
         yield from streams.findings(completed)
+        yield from models.findings(trials, prepared.info.model)
         yield from delivery.findings(completed)
     if not point.task:
         yield from delivery.queueing(point, trials, completed, prepared, batch_asked)

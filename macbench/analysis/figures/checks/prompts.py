@@ -1,6 +1,7 @@
 """Whether the prompts were read whole, and cached as planned."""
 
 from collections.abc import Iterator
+from itertools import pairwise
 from statistics import fmean
 
 from macbench.analysis.figures.checks.wording import share
@@ -12,6 +13,8 @@ from macbench.core.records import Prepared
 
 # Openings of different prompts can share a token or two.
 _CACHE_SLACK_TOKENS = 8
+# Templates differ in what they put around a message.
+_TURN_SLACK_TOKENS = 16
 
 
 def lengths(point: Point, completed: list[Exchange], prepared: Prepared, advice: str) -> Iterator[Finding]:
@@ -19,7 +22,12 @@ def lengths(point: Point, completed: list[Exchange], prepared: Prepared, advice:
     estimated = prepared.sizing.tokens_per_word is not None
     # A conversation may be rendered by another template than the model's own.
     least = 0.8 if estimated or point.turns or point.dataset or point.task else 0.98
-    if cut := [e for e in told if e.prompt_tokens < least * e.sent.prompt_tokens - 8]:
+    if dropped := _first_dropped(point, told, estimated):
+        before, turn = dropped
+        due = before.prompt_tokens + turn.sent.prompt_tokens - before.sent.prompt_tokens
+        message = f"The server dropped part of the conversation from turn {turn.sent.turn} on, where it read"
+        yield codes.PROMPT_CUT.of(f"{message} {turn.prompt_tokens:,} of about {due:,} tokens.", advice or None)
+    elif cut := [e for e in told if e.prompt_tokens < least * e.sent.prompt_tokens - 8]:
         message = (
             f"The server read {cut[0].prompt_tokens:,} of "
             f"{'about ' * estimated}{cut[0].sent.prompt_tokens:,} prompt tokens"
@@ -34,6 +42,26 @@ def lengths(point: Point, completed: list[Exchange], prepared: Prepared, advice:
                 else None
             )
             yield codes.PROMPT_LENGTH.of(f"Prompts came to {mean:,.0f} tokens, not {point.prompt_tokens:,}.", remedy)
+
+
+def _first_dropped(point: Point, told: list[Exchange], estimated: bool) -> tuple[Exchange, Exchange] | None:
+    """The first turn whose prompt grew by less than was added, and the turn before it.
+
+    Growth shows a dropped message long before the whole length does, since the template's share cancels out.
+    """
+    longest = max((exchange.prompt_tokens for exchange in told), default=0)
+    error = 0.15 if estimated else 0.05
+    if not point.turns:
+        error = 0.5  # a recorded conversation holds code, data and reasoning, which are counted or dropped variously
+    for before, turn in pairwise(told):
+        if not turn.sent.planned_cached or turn.sent.turn != (before.sent.turn or 0) + 1:
+            continue
+        due = before.prompt_tokens + turn.sent.prompt_tokens - before.sent.prompt_tokens
+        new = turn.sent.prompt_tokens - turn.sent.planned_cached
+        # A server that read more than that at another time had room for it.
+        if turn.prompt_tokens < due - _TURN_SLACK_TOKENS - error * new and longest < due + new:
+            return before, turn
+    return None
 
 
 def cache(point: Point, completed: list[Exchange], head_tokens: int) -> Iterator[Finding]:

@@ -7,10 +7,21 @@ from macbench.backends.remote.reader import ReplyReader, count_at, field_at, mes
 from macbench.core.backend import Request
 
 _FAILED_FINISH = ("error", "abort", "aborted", "cancelled", "canceled", "timeout")
+_REASONING = (("completion_tokens_details", "reasoning_tokens"), ("reasoning_tokens",))
+_CACHED = (
+    ("cache_read_input_tokens",),
+    ("prompt_tokens_details", "cached_tokens"),
+    ("prompt_cache_hit_tokens",),
+    ("cached_tokens",),
+)
 _FIELDS = {"stream_options": {"include_usage": True}, "max_tokens": "$max_tokens"}
 
 
 class ChoiceReader(ReplyReader):
+    _id: Any = None
+    _model: Any = None
+    _voices = 0
+
     def _event(self, event: dict[str, Any], now: int) -> None:
         choices = event.get("choices")
         choice = choices[0] if type(choices) is list and choices and type(choices[0]) is dict else {}
@@ -18,6 +29,7 @@ class ChoiceReader(ReplyReader):
         if type(delta) is dict:
             text, thought = delta.get("content"), delta.get("reasoning_content") or delta.get("reasoning")
             if type(text) is not str or len(delta) > 1:
+                self._done.called_tools |= bool(delta.get("tool_calls") or delta.get("function_call"))
                 text = (
                     text_in(text)
                     + text_in(delta.get("refusal"))
@@ -27,16 +39,28 @@ class ChoiceReader(ReplyReader):
         else:
             text, thought = text_in(choice.get("text")), ""
         if text or thought:
+            if event.get("id") != self._id or event.get("model") != self._model:
+                self._new_voice(event)
             self._output(text, thought, now)
         if finish := choice.get("finish_reason"):
             self._done.finish = str(finish)[:40]
             self.fingerprint = text_in(event.get("system_fingerprint")) or None
             if self._done.finish in _FAILED_FINISH or choice.get("error"):
                 self._fail(message_in(choice) if choice.get("error") else f"the server ended the answer with {finish}")
-        if usage := event.get("usage") or choice.get("usage") or field_at(event, "x_groq", "usage"):
-            self._usage(usage)
+        if usage := event.get("usage") or choice.get("usage") or event.get("x_groq"):
+            self._usage(field_at(usage, "usage") or usage)
+            self._counted_after = -1 if text or thought else self.chunks
         if timings := event.get("timings"):
             self._timings(timings)
+
+    def _new_voice(self, event: dict[str, Any]) -> None:
+        """Text that a proxy adds ahead of the answer lacks the answer's id or model, or has others."""
+        self._id, self._model = event.get("id"), event.get("model")
+        if self._id or self._model:
+            self._voices += 1
+            # Some servers give every event an id of its own.
+            self._done.other_voice_chunks = self.chunks if self._voices <= 2 else 0
+            self._name(self._model)
 
     def _usage(self, usage: Any) -> None:
         """Zero counts are placeholders, and running totals replace each other."""
@@ -45,8 +69,9 @@ class ChoiceReader(ReplyReader):
         done.output_tokens = (
             count_at(usage, "completion_tokens") or count_at(usage, "output_tokens") or done.output_tokens
         )
-        self._reasoning_tokens = count_at(usage, "completion_tokens_details", "reasoning_tokens") or 0
-        for path in (("prompt_tokens_details", "cached_tokens"), ("prompt_cache_hit_tokens",), ("cached_tokens",)):
+        done.total_tokens = count_at(usage, "total_tokens") or None
+        done.reasoning_tokens = next(filter(None, (count_at(usage, *path) for path in _REASONING)), None)
+        for path in _CACHED:
             if (cached := count_at(usage, *path)) is not None:
                 done.cached_tokens = cached
 

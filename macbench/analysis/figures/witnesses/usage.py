@@ -1,0 +1,152 @@
+"""A server's counts, held against the text that came and the prompt that was sent."""
+
+from itertools import pairwise
+
+import numpy as np
+
+from macbench.analysis.figures.exchanges import Exchange
+
+_SLACK_TOKENS = 8
+
+
+def stated(exchange: Exchange) -> int:
+    """The output tokens by the server's usage, with any that the usage itself shows to be left out of its count."""
+    done, cap = exchange.done, exchange.sent.max_tokens
+    if not done or not (written := done.output_tokens or 0) + (thought := done.reasoning_tokens or 0):
+        return 0
+    beyond = done.total_tokens - done.prompt_tokens - written if done.total_tokens and done.prompt_tokens else 0
+    at_cap = done.finish == "length" and written < cap
+    if thought and (beyond == thought or thought > written or (at_cap and abs(written + thought - cap) <= 1)):
+        return written + thought
+    if thought and written < cap and len(exchange.t_ns) > written + thought / 2:
+        return written + thought
+    # A total may also hold cached tokens that the prompt's count leaves out.
+    if 0 < beyond <= cap - written + 1 and beyond != done.cached_tokens and (at_cap or done.visible_ns):
+        return written + beyond
+    return written
+
+
+def _share_kept(exchange: Exchange) -> float:
+    """The reply was read whole, with any text that was not the model's."""
+    characters = float(exchange.sizes.sum())
+    return characters / (characters + exchange.foreign_characters) if exchange.foreign_characters else 1.0
+
+
+def _words(exchange: Exchange) -> int:
+    return int(exchange.reply.least_tokens * _share_kept(exchange)) if exchange.reply else 0
+
+
+def _recount(exchange: Exchange) -> int:
+    return round((exchange.reply.tokens or 0) * _share_kept(exchange)) if exchange.reply else 0
+
+
+def has_more_words(exchange: Exchange, tokens: int) -> bool:
+    return _words(exchange) > 1.1 * tokens + 2 and abs(len(exchange.t_ns) - tokens) > 1
+
+
+def stops_short(exchange: Exchange, tokens: int) -> bool:
+    """Whether an answer that ended at the cap was counted as shorter, though more than that was streamed."""
+    more = len(exchange.t_ns) > tokens + 1 or _recount(exchange) > 1.1 * tokens + 2 or has_more_words(exchange, tokens)
+    return bool(exchange.done and exchange.done.finish == "length" and tokens < exchange.sent.max_tokens - 1 and more)
+
+
+def _leaves_out_text(exchange: Exchange, tokens: int) -> bool:
+    visible_ns = exchange.done.visible_ns if exchange.done else None
+    # Without the reasoning, the chunks would fit the count.
+    only_visible = visible_ns and (exchange.t_ns >= visible_ns).sum() <= tokens < len(exchange.t_ns) - 2
+    return bool(only_visible) or stops_short(exchange, tokens) or has_more_words(exchange, tokens)
+
+
+def count_output(exchange: Exchange) -> None:
+    """Chunks are not tokens. Take the server's total where it is believable, and spread it over the chunks."""
+    done, reply, events, cap = exchange.done, exchange.reply, len(exchange.t_ns), exchange.sent.max_tokens
+    total, recount = stated(exchange), _recount(exchange)
+    doubted = bool(total) and _leaves_out_text(exchange, total)
+    if done and (doubted or total > (done.output_tokens or 0)):
+        exchange.left_out.add("output")
+    if done and total and not doubted:
+        exchange.counted_by = "server"
+        seen = max(reply.tokens or reply.most_tokens, events) if reply else max(exchange.sizes.sum() * 3, events)
+        if done.hidden_tokens or total > 1.25 * seen + 3 or _only_visible_came(exchange, total):
+            exchange.flaw = "hidden"
+    elif recount:
+        total, exchange.counted_by = recount, "tokenizer"
+    else:
+        total, exchange.counted_by = max(events, _words(exchange)), "chunks"
+        # An answer that stopped at the cap was as long as the cap, so a count far short of it is known to be wrong.
+        if done and done.finish == "length" and total < 0.9 * cap:
+            exchange.flaw = "uncountable"
+    exchange.output_tokens = total
+    _spread(exchange)
+
+
+def _only_visible_came(exchange: Exchange, total: int) -> bool:
+    """The count had to be raised to the total, and yet no more was streamed than it first said."""
+    written = (exchange.done.output_tokens if exchange.done else None) or 0
+    return written < 0.9 * total and written - 1 <= len(exchange.t_ns) <= written
+
+
+def _spread(exchange: Exchange) -> None:
+    done, reply, events, total = exchange.done, exchange.reply, len(exchange.t_ns), exchange.output_tokens
+    lengths, first = exchange.sizes, reply.first_tokens if reply and not exchange.foreign_characters else None
+    # Most servers count the end token, which has no text.
+    streamed = total - bool(done and done.finish == "stop" and exchange.counted_by == "server" and total == events + 1)
+    if not events or streamed == events:
+        exchange.tokens = np.ones(events)
+    elif first and events > 1 and first < streamed and reply and reply.tokens:
+        exchange.tokens = np.concatenate([[first], (streamed - first) * lengths[1:] / lengths[1:].sum()])
+    elif 0.75 * streamed <= events < streamed:
+        exchange.tokens = 1 + (streamed - events) * lengths / lengths.sum()  # nearly one to a chunk
+    else:
+        exchange.tokens = streamed * lengths / lengths.sum()
+
+
+def count_prompts(exchanges: list[Exchange]) -> None:
+    """Some servers count only the part of a prompt that they had to read, and some say 0 cached whatever they reuse."""
+    told = [e for e in exchanges if e.done and e.done.prompt_tokens and e.sent.phase in ("prime", "measure")]
+    for exchange in told:
+        expected, cached = exchange.sent.prompt_tokens, exchange.cached_tokens or 0
+        if expected - exchange.prompt_tokens > cached / 2 + _SLACK_TOKENS and _near(
+            exchange.prompt_tokens + cached, expected
+        ):
+            _restore(exchange, cached)
+    for before, exchange in pairwise(told):
+        if not exchange.cached_tokens and _counts_only_new(before, exchange):
+            # Our own estimate errs alike for both prompts, so the earlier one corrects it.
+            whole = before.prompt_tokens + exchange.sent.prompt_tokens - before.sent.prompt_tokens
+            _restore(exchange, whole - exchange.prompt_tokens)
+    planned = [exchange for exchange in told if exchange.sent.planned_cached]
+    if planned and not any(exchange.cached_tokens for exchange in planned) and _were_spared(told[0], planned):
+        for exchange in planned:
+            exchange.cached_tokens = None
+
+
+def _near(count: int, expected: int) -> bool:
+    return abs(count - expected) <= _SLACK_TOKENS + 0.15 * expected
+
+
+def _restore(exchange: Exchange, cached: int) -> None:
+    exchange.prompt_tokens, exchange.cached_tokens = exchange.prompt_tokens + cached, cached
+    exchange.left_out.add("prompt")
+
+
+def _counts_only_new(before: Exchange, exchange: Exchange) -> bool:
+    """A cut looks the same, except that a server which cuts would not have read the earlier prompt whole."""
+    sent, told = exchange.sent, exchange.prompt_tokens
+    if not sent.planned_cached or not _near(before.prompt_tokens, before.sent.prompt_tokens):
+        return False
+    new = sent.prompt_tokens - sent.planned_cached
+    if sent.turn:
+        # History that is dropped leaves at least the opening and the last message.
+        only_new = _near(told, new) or told < max(new, 0.4 * before.prompt_tokens)
+        return only_new and told < before.prompt_tokens + new / 2
+    missing = before.prompt_tokens + sent.prompt_tokens - before.sent.prompt_tokens - told
+    return _SLACK_TOKENS + 0.05 * told < missing <= 1.15 * sent.planned_cached + _SLACK_TOKENS
+
+
+def _were_spared(cold: Exchange, planned: list[Exchange]) -> bool:
+    """Whether prompts as long as a cold one were read in so much less time that a cache must have helped."""
+    cold_ms = cold.ttft_ms or 0
+    shares = np.array([exchange.sent.planned_cached / exchange.sent.prompt_tokens for exchange in planned])
+    saved_ms = np.array([cold_ms - (exchange.ttft_ms or cold_ms) for exchange in planned])
+    return bool(np.median(saved_ms - np.maximum(shares / 2 * cold_ms, 25)) > 0)
