@@ -1,6 +1,7 @@
 """Every declared finding is raised by some test. Here are those that no test of a wider subject raises."""
 
 import json
+import re
 
 import msgspec
 import pytest
@@ -12,7 +13,9 @@ from virtual import MACHINE, VirtualBackend, simulate
 import macbench
 from macbench import api
 from macbench.cli.main import app
+from macbench.core import codes as catalogue
 from macbench.core import store
+from macbench.core.findings import Code
 from macbench.core.plan import Point
 from macbench.core.progress import Progress
 from macbench.core.records import Conditions, Done, Ended, Power, Prepared, Sent
@@ -20,6 +23,13 @@ from macbench.planning.resolve import make
 from macbench.telemetry import power_log
 
 LOAD = Point(prompt_tokens=100, output_tokens=20, requests=4)
+
+
+def test_every_declared_code_is_named_by_a_test():
+    tests = "".join(path.read_text() for path in ROOT.glob("tests/test_*.py"))
+    named = set(re.findall(r'(?<=["\[])\w+(?=["\]])', tests))
+    declared = {code.name for code in vars(catalogue).values() if isinstance(code, Code)}
+    assert len(declared) > 70 and declared - named == set()
 
 
 def everywhere(folder):
@@ -42,7 +52,9 @@ def watts(start_ns, end_ns):
 
 
 def from_a_custom_source(record):
-    return replace(record, **{"source" if isinstance(record, Power) else "power_source": "custom"})
+    if isinstance(record, Power):
+        return replace(record, source="custom")
+    return replace(record, power_source="custom", custom=True)
 
 
 # What is changed in the logs of a sound run, for each code.
@@ -92,6 +104,7 @@ PLANS = {
     "few_samples": ({"slo": {"ttft_p99": 500}}, {"slo": {"ttft_p50": 500}}),
     "no_steady_window": ({"kind": "sweep", "points": [SERVING]}, {"points": [SERVING]}),
     "too_short_for_energy": ({"points": [replace(LOAD, requests=2)], "telemetry": watts}, {"telemetry": watts}),
+    "virtual_machine": ({"machine": replace(MACHINE, os="macOS 26", virtual=True)}, {}),
     "weights_unknown": ({"kind": "compare", "backend": dict.fromkeys("ab", VirtualBackend)}, {}),
 }
 
