@@ -1,0 +1,1 @@
+"""What a speed did over time. Knows nothing about models."""

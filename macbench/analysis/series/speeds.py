@@ -1,0 +1,52 @@
+"""A speed over time, kept as work and seconds so that any stretch of it can be pooled."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from macbench.base.stats import Floats
+
+
+@dataclass(frozen=True)
+class Speeds:
+    times: Floats  # when each bin begins; a bin in which nothing was being done is left out
+    work: Floats
+    seconds: Floats  # spent on that work
+
+    def __len__(self) -> int:
+        return len(self.times)
+
+    @property
+    def values(self) -> Floats:
+        return self.work / self.seconds
+
+    def where(self, keep: NDArray[np.bool_]) -> "Speeds":
+        return Speeds(self.times[keep], self.work[keep], self.seconds[keep])
+
+    def between(self, start: float, end: float) -> "Speeds":
+        return self.where((self.times >= start) & (self.times < end))
+
+    def mean(self, start: float = -math.inf, end: float = math.inf) -> float | None:
+        part = self.between(start, end)
+        return float(part.work.sum() / part.seconds.sum()) if len(part) else None
+
+    def pooled(self, size: int) -> "Speeds":
+        """With every `size` bins made one."""
+        firsts = np.arange(0, len(self), size)
+        return Speeds(self.times[firsts], np.add.reduceat(self.work, firsts), np.add.reduceat(self.seconds, firsts))
+
+    def at_most(self, bins: int) -> "Speeds":
+        return self.pooled(math.ceil(len(self) / bins)) if len(self) > bins else self
+
+    def smooth(self, size: int) -> Floats:
+        """A running median of an odd number of bins, which leaves a step where it is."""
+        windows = np.lib.stride_tricks.sliding_window_view(np.pad(self.values, size // 2, "edge"), size)
+        return np.asarray(np.median(windows, axis=1))
+
+    def sliding(self, size: int) -> Floats:
+        """The speed of every stretch of `size` bins."""
+        size = min(max(size, 1), len(self))
+        work, seconds = (np.append(0, np.cumsum(amounts)) for amounts in (self.work, self.seconds))
+        return np.asarray((work[size:] - work[:-size]) / (seconds[size:] - seconds[:-size]))
