@@ -1,7 +1,6 @@
 """Each conclusion as found, absent and undetermined, and the sentence that it gets."""
 
 import json
-import math
 import shutil
 from itertools import cycle
 
@@ -9,7 +8,7 @@ import pytest
 from helpers import ROOT, codes
 from msgspec.structs import replace
 from typer.testing import CliRunner
-from virtual import START_NS, VirtualBackend, simulate
+from virtual import VirtualBackend, simulate
 
 import macbench
 from macbench import api
@@ -146,34 +145,6 @@ def test_a_file_that_was_given_as_it_is_has_its_precision_named():
     assert first.startswith("On this CPU, no winner yet") and "identical 9.01-bit weights" in last
     summary.targets[0].weights.file_type = "Q8_0"
     assert "identical Q8_0 weights" in wording.answer(summary)[-1]
-
-
-class SlowerToRead(VirtualBackend):
-    def submit(self, request):
-        self.ttft_ms = 2000 if self.now - START_NS < 120e9 else 4000
-        super().submit(request)
-
-
-def swinging(t):
-    return 1000 / (50 if t < 60 else 35 + 8 * math.sin(t * math.pi / 60))
-
-
-@pytest.mark.parametrize(
-    ("backend", "tokens", "state", "words"),
-    [
-        (lambda: VirtualBackend(100, 40), 50, "absent", "Speed held over 10:00"),
-        (lambda: VirtualBackend(4000, 10), 16, "absent", "Speed held over 10:00: 100 tokens/s"),
-        (lambda: VirtualBackend(100, swinging), 50, "found", "Speed fell by 32%"),
-        (lambda: VirtualBackend(100, lambda t: 80 if 100 < t < 380 else 40), 50, "undetermined", "12.5 to 25.0"),
-        (SlowerToRead, 32, "undetermined", "from 2.00 s to 4.00 s"),
-        (lambda: VirtualBackend(4000), 1, "undetermined", "no decoding was timed"),
-        (lambda: VirtualBackend(100, 40, fails=lambda n: n == 9), 50, "undetermined", "the soak is invalid"),
-    ],
-)
-def test_a_soak_holds_only_on_evidence(run, backend, tokens, state, words):
-    summary = run([Point(prompt_tokens=10, output_tokens=tokens, duration_s=600)], backend, kind="soak")
-    assert states(summary, "slowdown") == [state] and words in said(summary)
-    assert ("held" in said(summary)) == (state == "absent")
 
 
 def loads(*users, tokens=8):

@@ -43,6 +43,13 @@ def test_pressure_counts_without_a_thermometer_and_only_real_heat_is_worth_a_war
     cooling = Cooling(Heat("Moderate", None))
     assert [cooling.obstacle(Heat(level, None), 0) for level in ("Moderate", "Heavy")] == [
         None,
-        "thermal pressure is Heavy, was Moderate",
+        "thermal pressure is Heavy, not Moderate",
     ]
     assert [cooling.matters(Heat(*heat)) for heat in (("Heavy", 40), ("Nominal", 75), ("Nominal", 58))] == [1, 1, 0]
+
+
+def test_a_soak_waits_for_nominal_pressure_and_for_the_temperature_it_began_at():
+    assert "Moderate, not Nominal" in Cooling(Heat("Moderate", None), cold=True).obstacle(Heat("Moderate", None), 0)
+    # From 40 °C over, with a time constant of a minute, 2 °C over is reached after three.
+    assert wait_s(Cooling(Heat("Nominal", 36), cold=True), 76, 36, 60, 0) == pytest.approx(180, abs=2)
+    assert wait_s(Cooling(Heat("Nominal", 36), cold=True), 37, 36, 60, 0) == 0

@@ -11,9 +11,8 @@ from hypothesis import strategies as st
 from virtual import START_NS, VirtualBackend, simulate
 
 import macbench
-from macbench.analysis.questions import soak
 from macbench.core.plan import Point
-from macbench.core.records import Power, Reading
+from macbench.core.records import Power
 from macbench.telemetry import power_log
 from macbench.telemetry.sensors.macmon import MacmonReader
 from macbench.telemetry.sensors.powermetrics import PlistReader, TextReader
@@ -96,42 +95,6 @@ def test_a_rail_that_freezes_in_the_run_withholds_the_figure(tmp_path):
 
     point = simulated(tmp_path, 1, damage=freeze)
     assert point["energy"] is None and "dead_rail" in codes(point)
-
-
-def speeds(random, seconds, memory=0.7):
-    noise = np.zeros(seconds)
-    for index in range(1, seconds):
-        noise[index] = memory * noise[index - 1] + random.normal(0, 0.03)
-    return 50 * (1 + noise) * np.where(random.random(seconds) < 0.02, 0.6, 1)
-
-
-@pytest.mark.parametrize(("seconds", "memory"), [(60, 0.5), (300, 0.7), (300, 0.9)])
-def test_noise_alone_rarely_gives_an_onset(seconds, memory):
-    random = np.random.default_rng(seconds)
-    assert sum(soak.onset(np.arange(seconds), speeds(random, seconds, memory)) is not None for _ in range(100)) < 5
-
-
-@pytest.mark.parametrize(("ramp_s", "within_s"), [(1, 5), (90, 20)])
-def test_the_onset_is_where_the_slowdown_begins(ramp_s, within_s):
-    times = np.arange(600)
-    values = speeds(np.random.default_rng(0), 600) * (1 - 0.3 * np.clip((times - 200) / ramp_s, 0, 1))
-    assert soak.onset(times, values) == pytest.approx(200, abs=within_s)
-
-
-def stays_cool(start_ns, end_ns):
-    unknown = dict.fromkeys(["system_used_bytes", "swap_used_bytes", "swapped_bytes"])
-    for t_ns in range(start_ns, end_ns, 10**9):
-        yield Reading(t_ns=t_ns, asleep_ns=0, other_cpu_s=0, harness_rss_bytes=1, thermal="Nominal", **unknown)
-
-
-@pytest.mark.parametrize(("telemetry", "why"), [(None, "no sensor"), (stays_cool, "no sign from thermal pressure")])
-def test_a_slowdown_is_not_blamed_on_heat_without_evidence(tmp_path, telemetry, why):
-    load = Point(prompt_tokens=10, output_tokens=50, duration_s=600)
-    summary = macbench.load(
-        simulate(tmp_path, [load], lambda: VirtualBackend(900, lambda t: 20 if t < 240 else 25), telemetry, kind="soak")
-    ).summary
-    assert [summary["soak"][key] for key in ("burst_tps", "sustained_tps", "ratio")] == pytest.approx([50, 40, 0.8])
-    assert summary["soak"]["throttle_onset_s"] == pytest.approx(240, abs=2) and why in summary["answer"][0]
 
 
 def document(cpu_mj=1000, **more):

@@ -107,8 +107,10 @@ def simulate(
         writer.events([Prepared(info, Sizing(token_ids=not server)), *idle])
         (drive or _drive)(engine, writer, trial, plan.timeout)
         if samples := own(telemetry, label):
-            writer.telemetry(Conditions(t_ns=0, power_source="powermetrics", baseline_used_bytes=None))
-            for sample in samples(START_NS, engine.now):
+            records = list(samples(START_NS, engine.now))
+            if not any(isinstance(record, Conditions) for record in records):
+                writer.telemetry(Conditions(t_ns=0, power_source="powermetrics", baseline_used_bytes=None))
+            for sample in records:
                 writer.telemetry(sample)
     store.write_json(folder / store.MANIFEST, store.hashes(folder))
     return folder

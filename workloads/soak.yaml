@@ -1,6 +1,7 @@
 description: Ten minutes of steady decoding (what soak runs)
 trials: 1
 duration: 10m
+cooldown: 10m
 # Requests of one size, again and again, so that a growing cache cannot pass for heat.
 prompt_tokens: 128
 output_tokens: 256

@@ -14,6 +14,8 @@ from macbench.core.summary import Comparison, PointSummary, Ratio
 # The chance, at most, that a comparison names any winner where there is none. The promise is 5%; the rest is
 # for noise that is not log-normal, or is unequal between the sides.
 FALSE_WINNERS = 0.03
+# The standard deviation that a figure is assumed to have from one run to the next, with nothing changed.
+RUN_NOISE = 0.02
 Trials = Sequence[float | None]
 
 
@@ -88,6 +90,10 @@ def ratios(pairs: list[Sides], estimator: Estimator, margin: float) -> tuple[lis
         if ratio.verdict == "inconclusive" and evidence.spread:
             ratio.trials_needed = stats.pairs_to_settle(evidence.spread, rounds, math.log1p(margin))
     return comparisons, findings
+
+
+def barred(a: PointSummary, b: PointSummary) -> list[Metric]:
+    return [metric for _, metrics in _guards(a, b) for metric in metrics]
 
 
 def _guards(a: PointSummary, b: PointSummary) -> Iterator[tuple[Finding, list[Metric]]]:

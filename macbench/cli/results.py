@@ -111,6 +111,7 @@ def diff(
 ) -> None:
     """Say what got faster or slower between two runs."""
     from macbench import api
+    from macbench.analysis import ratios
     from macbench.analysis.questions import diff as differ
     from macbench.report import sides, terminal
 
@@ -118,7 +119,7 @@ def diff(
     tie, noise = _parsed("--margin", margin, units.share) or 0, _parsed("--run-noise", run_noise, units.share)
     with api.opened(old, out) as before, api.opened(new, out) as after:
         result = differ.diff(
-            before.summary, after.summary, tie, threshold, differ.RUN_NOISE if noise is None else noise
+            before.summary, after.summary, tie, threshold, ratios.RUN_NOISE if noise is None else noise
         )
     if as_json:
         print_json(result)

@@ -10,6 +10,8 @@ from msgspec import Struct
 from macbench.core.plan import Point
 
 State = Literal["found", "absent", "undetermined"]
+SoakPhase = Literal["decode", "prefill"]
+SoakFigure = Literal["burst_tps", "sustained_tps", "sustained_j_per_token"]
 
 
 class Scope(Struct):
@@ -78,16 +80,26 @@ class Crossover(_Conclusion, kw_only=True):
 
 
 class Slowdown(_Conclusion, kw_only=True):
-    """Absent: every stretch of the soak kept the speed of its burst."""
+    """Of one entry of `soaks`. Absent: every tenth of the soak kept the speed of its burst."""
 
-    valid: bool
-    duration_s: float | None = None
+    phase: SoakPhase | None = None
+    trial: int = 1
     burst_tps: float | None = None
     sustained_tps: float | None = None
     ratio: float | None = None
     onset_s: float | None = None
-    range_tps: tuple[float, float] | None = None  # the slowest and the fastest stretch
-    range_ttft_ms: tuple[float, float] | None = None  # likewise, if TTFT changed
+
+
+class Lead(_Conclusion, kw_only=True):
+    """Which of two soaked systems is ahead. Absent: they are level, as far as a soak can show."""
+
+    phase: SoakPhase
+    figure: SoakFigure
+    winner: str | None = None
+    values: tuple[float, float] | None = None  # of `label` and of `against`
+    bounds: tuple[float, float] | None = None  # of the second over the first, at 95%
+    soaks: int = 0  # of each
+    run_noise: float = 0.0
 
 
 class Holds(_Conclusion, tag="capacity", kw_only=True):
@@ -107,4 +119,4 @@ class Knee(_Conclusion, kw_only=True):
     peak_load: float | None
 
 
-Conclusion = Speed | Suite | Score | Context | Winner | Crossover | Slowdown | Holds | Knee
+Conclusion = Speed | Suite | Score | Context | Winner | Crossover | Slowdown | Lead | Holds | Knee

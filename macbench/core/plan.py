@@ -14,7 +14,7 @@ Question = Literal["speed", "comparison", "soak", "curve"]
 COMMANDS: dict[Kind, tuple[Order, tuple[Question, ...]]] = {
     "run": ("rounds", ("speed",)),
     "compare": ("interleaved", ("comparison",)),
-    "soak": ("rounds", ("soak",)),
+    "soak": ("interleaved", ("soak",)),
     "sweep": ("rounds", ("curve",)),
 }
 Scenario = Literal["single", "batch", "server"]

@@ -13,6 +13,8 @@ from macbench.core.plan import KV_SHARE, Plan, Point
 FORMAT = 1
 RAILS = ("cpu", "gpu", "ane")
 THERMAL_LEVELS = ("Nominal", "Moderate", "Heavy", "Trapping", "Sleeping")
+# GPUs have been seen to throttle from about 70 °C, with thermal pressure still at Nominal.
+HOT_C = 65.0
 Phase = Literal["probe", "warmup", "prime", "measure", "recovery"]
 Device = Literal["metal", "cpu", "ane", "unknown"]
 Status = Literal["done", "failed", "skipped", "interrupted"]

@@ -4,11 +4,12 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from macbench.core.conclusions import Conclusion
+from macbench.core.conclusions import Conclusion, SoakPhase
 from macbench.core.findings import Finding
 from macbench.core.plan import Kind, Point, Question, Scenario, Seeds
 from macbench.core.records import BackendInfo, Machine, Weights
 
+Cause = Literal["heat", "power_limit", "battery", "low_power_mode", "another_program", "swapping", "unknown"]
 Verdict = Literal["a", "b", "tie", "inconclusive"]
 NeuralEngine = Literal["used", "not_used", "unknown"]
 
@@ -215,23 +216,59 @@ class Coverage(Struct):
     planned: int
 
 
+class Episode(Struct):
+    kind: Literal["stall", "dip", "oscillation"]
+    start_s: float
+    end_s: float
+    low_tps: float | None = None
+    high_tps: float | None = None
+    period_s: float | None = None
+    cause: Cause | None = None
+
+
 class Soak(Struct, kw_only=True):
+    """One phase of one trial. Its joules are all that were spent, over that phase's tokens."""
+
+    label: str
+    phase: SoakPhase
+    trial: int
+    state: Literal["slowed", "dipped", "held", "undetermined"]
+    doubt: Literal["invalid", "too_few_figures", "uneven", "hot_start", "work_changed"] | None = None
+    started_hot: bool
     duration_s: float
+    time_share: float  # of the time in which a request was under way
     burst_tps: float | None
     sustained_tps: float | None
     ratio: float | None
+    range_tps: tuple[float, float] | None  # the slowest and the fastest tenth, of a speed that did not slow
     throttle_onset_s: float | None
-    cause: Literal["heat", "unknown"] | None
+    cause: Cause | None
+    episodes: list[Episode]
+    burst_ttft_ms: float | None
+    sustained_ttft_ms: float | None
     burst_j_per_token: float | None
     sustained_j_per_token: float | None
     burst_gpu_mhz: float | None
     sustained_gpu_mhz: float | None
+    start_temperature_c: float | None
+    burst_temperature_c: float | None
+    sustained_temperature_c: float | None
     thermal_seconds: dict[str, float]
     steady: bool | None
     memory_growth_bytes: int | None
     harness_growth_bytes: int | None
     recovery_s: float | None
     recovered: bool | None
+
+    @property
+    def is_main(self) -> bool:
+        """A phase that takes little of the time is not what the soak was about, and has few and noisy figures."""
+        return self.time_share >= 0.25
+
+    @property
+    def prominence(self) -> tuple[bool, bool, float]:
+        """Sorts first the phase that a reader must hear of first."""
+        return not self.ratio, self.state != "slowed", -self.time_share
 
 
 class Ratio(Struct):
@@ -292,7 +329,8 @@ class Summary(Struct, kw_only=True):
     skipped: list[Skipped]
     targets: list[TargetSummary]
     coverage: list[Coverage]
-    soak: Soak | None = None
+    soak: Soak | None = None  # the first target's decode
+    soaks: list[Soak] = []
     comparisons: list[Comparison] = []
     curves: list[Curve] = []
     capacity: Capacity | None = None

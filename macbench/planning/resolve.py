@@ -47,7 +47,7 @@ def make(kind: Kind, flags: Settings, preset: str | None, path: Path | None, mac
         if not tally.admits(setting, _obstacle(name, settings, questions, targets)):
             del settings[name]
     unused = list(tally.findings())
-    _check(questions, targets, settings.get("trials", 3), unused)
+    _check(questions, targets, unused)
     findings = asked.findings + unused
     if "suite" in settings and (change := _change_to_suite(tally.in_effect(asked.given), asked.cpu_sizes, path)):
         findings.append(codes.NON_STANDARD.of(f"Not a {settings.pop('suite')} result, because of {change}."))
@@ -126,13 +126,14 @@ def _obstacle(name: str, settings: Settings, questions: tuple[Question, ...], ta
     return None
 
 
-def _check(questions: tuple[Question, ...], targets: list[Target], trials: int, unused: list[Finding]) -> None:
+def _check(questions: tuple[Question, ...], targets: list[Target], unused: list[Finding]) -> None:
     if "comparison" in questions and len(targets) < 2:
         remedy = "Give a second --backend, --url, --quant or MODEL, or two values of an engine setting."
         raise InputError(" ".join(["A comparison needs two sides.", *(found.message for found in unused), remedy]))
-    points = [point for target in targets for point in target.points]
-    if "soak" in questions and (len(points) * trials > 1 or not points[0].duration_s):
-        raise InputError("A soak is one timed trial of one workload. Give one backend and one value for each setting.")
+    if "soak" in questions and any(len(target.points) > 1 or not target.points[0].duration_s for target in targets):
+        raise InputError(
+            "A soak runs one workload for a time. Give one value for each size and load, and a --duration."
+        )
 
 
 def _change_to_suite(given: Layer, cpu_sizes: bool, path: Path | None) -> str | None:

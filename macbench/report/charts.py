@@ -1,70 +1,24 @@
-"""Which charts a run gets, as data. `page.js` draws them."""
+"""Which charts a run gets."""
 
 from collections.abc import Callable, Iterator
-from itertools import pairwise
 
 import numpy as np
-from msgspec import Struct
 from msgspec.structs import replace
 
-from macbench.analysis.figures.trials import Measured
-from macbench.analysis.questions import soak
 from macbench.analysis.run import Analysis
 from macbench.base.units import figure, millis, slo_name
 from macbench.core.metrics import DECODE, ENERGY, METRICS, OUTPUT, PREFILL, TTFT
-from macbench.core.records import heat_rank
 from macbench.core.summary import PointSummary, Summary
-from macbench.report import names, sides, views
-
-
-class Dot(Struct, array_like=True):
-    x: float
-    y: float | str | None  # a name on a chart of rows; None leaves a gap in a line
-    hover: str
-    valid: bool = True
-    low: float | None = None
-    high: float | None = None
-
-
-class Series(Struct):
-    name: str
-    owner: str  # the label of the target whose colour it takes
-    dots: list[Dot]
-    line: bool = True
-    dashed: bool = False
-
-
-class Band(Struct):
-    name: str
-    tone: str
-    spans: list[tuple[float, float]]
-
-
-class Rule(Struct):
-    name: str
-    at: float
-    vertical: bool = True
-
-
-class Chart(Struct, kw_only=True):
-    title: str
-    x: str
-    y: str = ""
-    series: list[Series]
-    log_x: bool = False
-    rows: bool = False  # one named row for each dot, with its interval along x
-    strip: tuple[float, float] | None = None  # a time axis that it shares with the charts around it
-    bands: list[Band] = []
-    rules: list[Rule] = []
-
+from macbench.report import names, sides, soak_charts, views
+from macbench.report.chart import Band, Chart, Dot, Rule, Series
 
 Figure = Callable[[PointSummary], float | None]
 
 
 def charts(analysis: Analysis) -> list[Chart]:
     summary = analysis.summary
-    if summary.soak:
-        found = list(_soak(summary, analysis.trials[0][0]))
+    if summary.soaks:
+        found = list(soak_charts.charts(analysis))
     else:
         found = [
             *_ratios(summary),
@@ -304,45 +258,4 @@ def _latencies(analysis: Analysis) -> Iterator[Chart]:
             series=[Series(label, label, dots, False) for label, dots in series.items()],
             rows=True,
             log_x=True,
-        )
-
-
-def _soak(summary: Summary, measured: Measured) -> Iterator[Chart]:
-    assert summary.soak
-    point, edges = summary.points[0], soak.edges(measured)
-    spans = list(pairwise(edges.tolist()))
-    levels: dict[str, list[tuple[float, float]]] = {}
-    for (start, _), (end, level) in pairwise(measured.thermal):
-        own = levels.setdefault(level, [])
-        own.append((own.pop()[0] if own and own[-1][1] == start else start, end))
-    bands = [
-        Band(f"thermal: {level}", f"heat{min(heat_rank(level), 3)}", own)
-        for level, own in levels.items()
-        if heat_rank(level)
-    ]
-    power = measured.power
-    watts = power.joules() / power.seconds
-    strips = {
-        "Decode speed, tokens/s": [None if np.isnan(value) else float(value) for value in soak.speeds(measured, edges)],
-        "Power, W": [
-            float(watts @ inside / inside.sum()) if (inside := power.overlap(*span)).any() else None for span in spans
-        ],
-        "GPU clock, MHz": [measured.gauge("gpu_mhz", *span) for span in spans],
-        "Temperature, °C": [measured.gauge("temperature_c", *span) for span in spans],
-        "Fan, rpm": [measured.gauge("fan_rpm", *span) for span in spans],
-    }
-    rules = [Rule("slowdown begins", onset)] if (onset := summary.soak.throttle_onset_s) is not None else []
-    for title, values in strips.items():
-        dots = [
-            Dot(sum(span) / 2, value, f"{span[0]:.0f} s: {figure(value)}", point.valid)
-            for span, value in zip(spans, values, strict=True)
-        ]
-        yield Chart(
-            title=title,
-            x="Seconds",
-            y=title.partition(", ")[2],
-            series=[Series(point.label, point.label, dots)],
-            strip=(0, float(edges[-1])),
-            bands=bands,
-            rules=rules,
         )

@@ -8,7 +8,7 @@ from macbench.core.metrics import ENERGY, TTFT
 from macbench.core.plan import Point
 from macbench.core.summary import PointSummary, Summary
 from macbench.models.names import short
-from macbench.report import views
+from macbench.report import soak_tables, views
 from macbench.report.table import Table
 
 
@@ -27,14 +27,14 @@ def groups(summaries: list[Summary]) -> list[Group]:
     alike: dict[tuple[str, int | None, bool, Point], list[tuple[Summary, PointSummary]]] = {}
     for summary in summaries:
         targets = {target.label: target for target in summary.targets}
-        for point in summary.points if not summary.soak else []:
+        for point in summary.points if not summary.soaks else []:
             target = targets[point.label]
             doubts = {"not_same_model", "model_not_listed"} & {f.code for f in (*summary.findings, *point.findings)}
             if point.valid and point.output_tps and not doubts:
                 bits = int(target.weights.bits_per_weight) if target.weights else None
                 on_cpu = bool(target.engine and target.engine.device == "cpu")
                 alike.setdefault((short(point.model), bits, on_cpu, point.params.work), []).append((summary, point))
-    found = []
+    found = [Group(table, []) for table in soak_tables.across(summaries)]
     for (model, bits, on_cpu, work), entries in alike.items():
         if len(entries) > 1:
             entries.sort(key=lambda entry: -(entry[1].output_tps.value if entry[1].output_tps else 0))

@@ -7,6 +7,7 @@ from macbench.base.units import figure, size
 from macbench.core.metrics import METRICS
 from macbench.core.summary import Comparison, Ratio, Summary, TargetSummary
 from macbench.models.names import short
+from macbench.report import soak_tables, soak_wording
 from macbench.report.table import Table
 
 # Longer labels would break the table at 80 columns.
@@ -64,6 +65,8 @@ def _builds(targets: list[TargetSummary]) -> Table:
 
 
 def diffed(diff: Diff) -> Iterator[Table]:
+    runs = {"Old": diff.old_soaks, "New": diff.new_soaks}
+    yield from soak_tables.side_by_side([(soak_tables.name(s, own, run), s) for run, own in runs.items() for s in own])
     labels = list(dict.fromkeys(comparison.b for comparison in diff.comparisons))
     allowance = (
         f"Trials cannot show the noise between runs, so {diff.run_noise * 100:g}% a run is allowed for (--run-noise). "
@@ -73,14 +76,27 @@ def diffed(diff: Diff) -> Iterator[Table]:
         own = (comparison for comparison in diff.comparisons if comparison.b == label)
         rows = [row for comparison in own for row in _rows(comparison, "old", "new", comparison.params.describe())]
         caption = f"{_CAPTION}. {allowance}" if label == labels[-1] else ""
-        yield Table(label, ["", "Old", "New", "New/old\n(95% interval)", "Better"], rows, caption)
+        yield Table(
+            f"{label}, over the whole soak" if diff.leads else label,
+            ["", "Old", "New", "New/old\n(95% interval)", "Better"],
+            rows,
+            caption,
+        )
     if changes := [[entry.name, str(entry.old)[:40], str(entry.new)[:40]] for entry in diff.differences]:
         yield Table("What differs", ["", "Old", "New"], changes)
 
 
 def remarks(diff: Diff) -> Iterator[str]:
+    for sentence in filter(None, (soak_wording.lead(lead).sentence for lead in diff.leads)):
+        yield sentence[0].upper() + sentence[1:]
+    yield from soak_wording.sureness(diff.leads)
     ranked = [ratio for comparison in diff.comparisons for ratio in comparison.metrics.values() if ratio.low]
-    if ranked and not diff.regressions and all(ratio.verdict in ("tie", "inconclusive") for ratio in ranked):
+    if (
+        ranked
+        and not diff.regressions
+        and not diff.leads
+        and all(ratio.verdict in ("tie", "inconclusive") for ratio in ranked)
+    ):
         yield "No change stands out from the noise."
     if not diff.settings_seen:
         yield "A server does not show all its settings, so they may have changed unseen."

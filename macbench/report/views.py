@@ -11,7 +11,7 @@ from macbench.core.findings import Finding
 from macbench.core.metrics import ENERGY, MEMORY, TTFT
 from macbench.core.summary import Interval, PointSummary, Summary, TargetSummary
 from macbench.models.names import short
-from macbench.report import names, overview, sides
+from macbench.report import names, overview, sides, soak_tables
 from macbench.report.table import Table
 
 
@@ -103,8 +103,8 @@ def tables(summary: Summary) -> list[Table]:
     found: list[Table] = []
     if summary.comparisons:
         found += sides.compared(summary)
-    elif summary.soak:
-        found.append(_soak(summary))
+    elif summary.soaks:
+        found += _soaks(summary)
     else:
         for target in summary.targets:
             found += _target(summary, target, [point for point in summary.points if point.label == target.label])
@@ -244,28 +244,12 @@ def _details(target: TargetSummary, points: list[PointSummary]) -> Iterator[Tabl
         yield Table("Experts that one step touches in a layer", ["Batch", "Distinct experts"], rows, caption)
 
 
-def _soak(summary: Summary) -> Table:
-    soak = summary.soak
-    assert soak
-    pairs = {
-        "Decode, tokens/s": (soak.burst_tps, soak.sustained_tps),
-        "J/token": (soak.burst_j_per_token, soak.sustained_j_per_token),
-        "GPU clock, MHz": (soak.burst_gpu_mhz, soak.sustained_gpu_mhz),
-    }
-    rows = [
-        [name, figure(a), figure(b), f"{b / a:.2f}" if a and b else "-"] for name, (a, b) in pairs.items() if a or b
-    ]
-    facts = [", ".join(f"{level} for {units.clock(seconds)}" for level, seconds in soak.thermal_seconds.items())]
-    facts += [{True: "Steady at the end", False: "Not steady at the end", None: ""}[soak.steady]]
-    facts += (
-        [f"Memory growth: {round(soak.memory_growth_bytes / 1e6):,} MB"] if soak.memory_growth_bytes is not None else []
-    )
-    return Table(
-        target_line(summary.targets[0]),
-        [_name(summary.points[0]), "Burst", "Sustained", "Ratio"],
-        rows,
-        ". ".join(filter(None, facts)),
-    )
+def _soaks(summary: Summary) -> list[Table]:
+    if len({(soak.label, soak.trial) for soak in summary.soaks}) > 1:
+        return list(soak_tables.side_by_side([(soak_tables.name(soak, summary.soaks), soak) for soak in summary.soaks]))
+    point = next(point for point in summary.points if point.label == summary.soaks[0].label)
+    target = next(target for target in summary.targets if target.label == point.label)
+    return [soak_tables.alone(target_line(target), _name(point), summary.soaks)]
 
 
 def estimated(estimate: Estimate) -> Table:

@@ -1,10 +1,10 @@
 """Conclusions in words. The terminal, Markdown, the page and `answer` all take theirs from here."""
 
 from collections.abc import Iterator
-from typing import NamedTuple, assert_never
+from typing import assert_never
 
 from macbench.base import units
-from macbench.base.units import clock, figure, millis
+from macbench.base.units import figure, millis
 from macbench.core import codes
 from macbench.core.conclusions import (
     Conclusion,
@@ -12,6 +12,7 @@ from macbench.core.conclusions import (
     Crossover,
     Holds,
     Knee,
+    Lead,
     Score,
     Slowdown,
     Speed,
@@ -20,10 +21,10 @@ from macbench.core.conclusions import (
 )
 from macbench.core.metrics import METRICS
 from macbench.core.plan import Point
-from macbench.core.summary import Soak, Summary, TargetSummary
-from macbench.report import names
+from macbench.core.summary import Summary, TargetSummary
+from macbench.report import names, soak_wording
+from macbench.report.said import Said, Tile
 
-Tile = tuple[str, str]  # a figure, and what it is
 _MOST_SYSTEMS = 8
 _MOST_TILES = 6
 _DOES = {
@@ -41,11 +42,6 @@ _BEATS = {
 }
 
 
-class Said(NamedTuple):
-    sentence: str | None
-    tiles: tuple[Tile, ...] = ()
-
-
 def answer(summary: Summary) -> list[str]:
     labels = [target.label for target in summary.targets[:_MOST_SYSTEMS]]
     said = (_say(conclusion, summary) for conclusion in summary.conclusions if conclusion.scope.label in labels)
@@ -54,9 +50,10 @@ def answer(summary: Summary) -> list[str]:
 
 def tiles(summary: Summary) -> list[Tile]:
     """Only for one system or one pair, since a tile has no room to say whose it is."""
-    if len({(conclusion.scope.label, conclusion.scope.against) for conclusion in summary.conclusions}) > 1:
+    shown = [conclusion for conclusion in summary.conclusions if conclusion.scope.against] or summary.conclusions
+    if len({(c.scope.label, c.scope.against, getattr(c, "trial", 1)) for c in shown}) > 1:
         return []
-    return [tile for conclusion in summary.conclusions for tile in _say(conclusion, summary).tiles][:_MOST_TILES]
+    return [tile for conclusion in shown for tile in _say(conclusion, summary).tiles][:_MOST_TILES]
 
 
 def _target(summary: Summary, label: str | None) -> TargetSummary:
@@ -82,7 +79,9 @@ def _say(conclusion: Conclusion, summary: Summary) -> Said:
         case Crossover():
             return _crossover(conclusion)
         case Slowdown():
-            return _slowdown(conclusion, who, summary.soak)
+            return soak_wording.slowdown(conclusion, who, summary)
+        case Lead():
+            return _lead(conclusion, summary)
         case Holds():
             return _holds(conclusion, who)
         case Knee():
@@ -162,6 +161,14 @@ def _winner(result: Winner, summary: Summary) -> Said:
     return Said(sentence, ((amount if metric.higher_is_better else f"{amount} less", f"{result.winner}: {what}"),))
 
 
+def _lead(lead: Lead, summary: Summary) -> Said:
+    if lead is not summary.conclusions[0]:
+        return soak_wording.lead(lead)
+    pair = _pair(_target(summary, lead.scope.label), _target(summary, lead.scope.against))
+    chip = f"; {summary.machine.chip} CPU" if codes.CPU_RUN.among(summary.findings) else ""
+    return soak_wording.lead(lead, f" ({pair}; {names.workloads(lead.scope.workloads)}{chip})")
+
+
 def _pair(a: TargetSummary, b: TargetSummary) -> str:
     builds, engines = (" against ".join(dict.fromkeys(map(name, (a, b)))) for name in (names.build, names.engine))
     labelled = all(names.engine(side) in side.label for side in (a, b))
@@ -181,6 +188,7 @@ def _crossover(crossover: Crossover) -> Said:
 
 
 def _caveats(summary: Summary) -> Iterator[str]:
+    yield from soak_wording.sureness([lead for lead in summary.conclusions if isinstance(lead, Lead)])
     if all(comparison.refused for comparison in summary.comparisons):
         return
     if codes.PRECISION_DIFFERS.among(summary.findings) or codes.QUALITY_DIFFERS.among(summary.findings):
@@ -192,50 +200,6 @@ def _caveats(summary: Summary) -> Iterator[str]:
             f"Both sides hold numerically identical {names.precision(summary.targets[0])} weights, so this compares "
             "the engines alone. Each stores them and rounds in its own way, so bits and KL may differ a little."
         )
-
-
-def _slowdown(slowdown: Slowdown, who: str, soak: Soak | None) -> Said:
-    where = f"{who}; {names.workloads(slowdown.scope.workloads)}"
-    if not slowdown.valid:
-        return Said(f"No verdict: the soak is invalid, for {where}.")
-    if not (soak and slowdown.ratio and slowdown.duration_s):
-        return Said(f"No verdict: no decoding was timed at the start or in the final third, for {where}.")
-    burst, sustained, length = figure(slowdown.burst_tps), figure(slowdown.sustained_tps), clock(slowdown.duration_s)
-    ends = f"{burst} tokens/s at first and {sustained} in the final third"
-    if slowdown.state == "found":
-        when = "" if slowdown.onset_s is None else f" from {clock(slowdown.onset_s)} on"
-        text = f"Speed fell by {1 - slowdown.ratio:.0%}{when}, from {burst} to {sustained} tokens/s{_aftermath(soak)}"
-    elif slowdown.state == "absent":
-        text = f"Speed held over {length}: {ends}"
-    else:
-        text = f"Speed was uneven over {length}: {ends}"
-        if span := slowdown.range_tps:
-            text += f", ranging from {figure(span[0])} to {figure(span[1])}"
-    if span := slowdown.range_ttft_ms:
-        text += f"; the wait for the first token ranged from {millis(span[0])} to {millis(span[1])}"
-    shown = [(burst, "tokens/s, burst"), (sustained, "tokens/s, sustained")]
-    shown.append((f"{slowdown.ratio:.0%}", "of burst speed in the final third"))
-    if soak.sustained_j_per_token:
-        shown.append((figure(soak.sustained_j_per_token), "J/token, sustained"))
-    return Said(f"{text}. That was {where}.", tuple(shown))
-
-
-def _aftermath(soak: Soak) -> str:
-    # A sensor that was never read is no evidence against heat.
-    read = {"the GPU clock": soak.burst_gpu_mhz and soak.sustained_gpu_mhz, "thermal pressure": soak.thermal_seconds}
-    if soak.cause == "heat":
-        text = ", as the machine heated up"
-    elif sensors := [name for name, readings in read.items() if readings]:
-        text = f", with no sign from {' or '.join(sensors)} that heat was the cause"
-    else:
-        text = ", with no sensor to show whether heat was the cause"
-    if soak.steady is False:
-        text += ", and had not settled"
-    if soak.recovery_s is not None:
-        text += f"; it was back after {clock(soak.recovery_s)} of rest"
-    elif soak.recovered is False:
-        text += "; it was not back within the time allowed"
-    return text
 
 
 def _holds(holds: Holds, who: str) -> Said:

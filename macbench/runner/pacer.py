@@ -23,7 +23,7 @@ _IDLE_S = 2.0
 class Pacer:
     def __init__(self, plan: Plan, monitor: Monitor, recorder: Recorder, progress: Progress) -> None:
         self._plan, self._monitor, self._recorder, self._progress = plan, monitor, recorder, progress
-        self._cooling, self._ticked = Cooling(monitor.heat()), 0.0
+        self._cooling, self._ticked = Cooling(monitor.heat(), cold="soak" in plan.questions), 0.0
 
     def cool(self) -> None:
         deadline = time.monotonic() + self._plan.cooldown

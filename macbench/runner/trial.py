@@ -107,10 +107,10 @@ def _arrive(rig: Rig, index: int) -> Visit:
 
 
 def _has_recovered(visit: Visit, folder: Path, patience_s: float) -> bool:
-    from macbench.analysis.questions import soak
+    from macbench.analysis.figures import soaks
 
     visit.call(Recheck(), patience_s)
-    return soak.has_recovered(store.read_trial(folder))
+    return soaks.has_recovered(store.read_trial(folder))
 
 
 def _route_batch(rig: Rig, index: int) -> int:

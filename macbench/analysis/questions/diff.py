@@ -7,16 +7,16 @@ import msgspec
 from msgspec import Struct
 
 from macbench.analysis import ratios
+from macbench.analysis.questions import soak
 from macbench.base.errors import InputError
 from macbench.core import codes
+from macbench.core.conclusions import Lead, Scope
 from macbench.core.findings import Finding
 from macbench.core.metrics import METRICS
 from macbench.core.plan import Point
-from macbench.core.summary import Comparison, PointSummary, Summary
+from macbench.core.summary import Comparison, PointSummary, Soak, Summary
 from macbench.models.names import short
 
-# The standard deviation that a figure is assumed to have from one run to the next, with nothing changed.
-RUN_NOISE = 0.02
 _TRIAL_NOISE = 0.03  # likewise between trials, where there is only one
 
 
@@ -37,6 +37,9 @@ class Diff(Struct, kw_only=True):
     regressions: list[str]
     run_noise: float
     settings_seen: bool  # false of a server, which may have changed in ways that it does not report
+    old_soaks: list[Soak]
+    new_soaks: list[Soak]
+    leads: list[Lead]  # of soaks of the same system and workload
 
 
 # Backend, model, quantization, variant, workload, and how many alike came before it in the run.
@@ -56,7 +59,7 @@ def _keyed(summary: Summary) -> dict[_Key, PointSummary]:
 def diff(old: Summary, new: Summary, margin: float, threshold: float | None, run_noise: float) -> Diff:
     before, after = _keyed(old), _keyed(new)
     shared = [key for key in before if key in after]
-    if not shared:
+    if not shared and not (old.soaks and new.soaks):
         raise InputError(
             "The runs have no point in common: backend, model, any setting that varies, "
             "sizes and load must all match. Use `macbench report` for unlike runs."
@@ -66,11 +69,15 @@ def diff(old: Summary, new: Summary, margin: float, threshold: float | None, run
     if unmatched := len(before) + len(after) - 2 * len(shared):
         message = f"{unmatched} of the points have no like in the other run, and are left out."
         findings.append(codes.UNLIKE_POINTS.of(message))
-    if any(comparison.pairs < 2 for comparison in comparisons):
+    if any(comparison.pairs < 2 for comparison in comparisons) and not old.soaks:
         message = "One trial gives no interval, so only --fail-on-regression judges it, by an assumed noise."
-        findings.append(codes.ONE_TRIAL.of(message, "" if old.soak else None))
-    changes = (change for a, b, *_ in pairs for change in _differences("", _facts(old, a), _facts(new, b)))
-    served = any(target.url for target in new.targets) or any("endpoint" in pair.b.settings for pair in pairs)
+        findings.append(codes.ONE_TRIAL.of(message))
+    changes = (
+        change
+        for a, b, *_ in pairs or [ratios.Sides(old.points[0], new.points[0])]
+        for change in _differences("", _facts(old, a), _facts(new, b))
+    )
+    served = any(target.url for target in new.targets) or any("endpoint" in point.settings for point in new.points)
     result = Diff(
         old=old.run_dir,
         new=new.run_dir,
@@ -80,9 +87,13 @@ def diff(old: Summary, new: Summary, margin: float, threshold: float | None, run
         regressions=[],
         run_noise=run_noise,
         settings_seen=not served,
+        old_soaks=old.soaks,
+        new_soaks=new.soaks,
+        leads=[lead for pair in pairs for lead in _leads(old, new, pair, len(pairs), run_noise)],
     )
     if threshold is not None:
         _gate(result, threshold)
+        result.regressions += filter(None, (_soak_regression(lead, threshold) for lead in result.leads))
         result.regressions += [
             f"{a.params.describe()} is no longer valid" for a, b, *_ in pairs if a.valid and not b.valid
         ]
@@ -91,6 +102,23 @@ def diff(old: Summary, new: Summary, margin: float, threshold: float | None, run
         if old.valid and not new.valid and not result.regressions:
             result.regressions.append("the new run is partial or invalid")
     return result
+
+
+def _leads(old: Summary, new: Summary, pair: ratios.Sides, pairs: int, run_noise: float) -> list[Lead]:
+    before, after = ([s for s in run.soaks if s.label == point.label] for run, point in ((old, pair.a), (new, pair.b)))
+    a, b = ("the old run", "the new run") if pairs == 1 else (f"the old {pair.a.label}", f"the new {pair.b.label}")
+    return soak.leads(Scope(a, [pair.a.params], b), pair, before, after, pairs, run_noise) if before and after else []
+
+
+def _soak_regression(lead: Lead, threshold: float) -> str | None:
+    if (
+        lead.winner != lead.scope.label
+        or not lead.values
+        or (worse := abs(lead.values[1] / lead.values[0] - 1)) <= threshold
+    ):
+        return None
+    what = f"{lead.figure.partition('_')[0]} {f'{lead.phase} speed' if lead.figure.endswith('tps') else 'energy'}"
+    return f"{what} is {worse:.1%} worse in {lead.scope.against}"
 
 
 def _sides(old: PointSummary, new: PointSummary) -> ratios.Sides:

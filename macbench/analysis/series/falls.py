@@ -123,7 +123,7 @@ def swing(speeds: Speeds) -> Swing | None:
 
     def fitted(columns: list[Floats]) -> tuple[Floats, Floats]:
         design = np.column_stack(columns)
-        weights = np.linalg.lstsq(design, logs, rcond=1e-3)[0]
+        weights = np.linalg.pinv(design, 1e-3).astype(np.float64) @ logs
         return logs - design @ weights, weights[len(trend) :]
 
     even = np.linspace(0, times[-1], len(times))

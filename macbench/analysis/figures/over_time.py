@@ -1,0 +1,105 @@
+"""The speed of each phase of a trial over time, and the times at which nothing came."""
+
+from collections.abc import Callable
+from statistics import fmean, median
+
+import numpy as np
+
+from macbench.analysis.figures.checks.delivery import peak_overlap
+from macbench.analysis.figures.exchanges import Exchange
+from macbench.analysis.figures.spans import Spans
+from macbench.analysis.figures.trials import Measured
+from macbench.analysis.series.course import Span
+from macbench.analysis.series.speeds import Speeds
+from macbench.base.stats import Floats
+from macbench.core.conclusions import SoakPhase
+
+_FEWEST_BINS = 20
+_SHORTEST_STALL_S = 5.0
+
+
+def duration_s(measured: Measured) -> float:
+    """Without the drain at the end, when fewer streams are running."""
+    return min(measured.trial.record.point.duration_s or measured.seconds, measured.seconds)
+
+
+def written(measured: Measured, requests: list[Exchange], edges: Floats, skip: int) -> Floats:
+    """Tokens in each interval. A chunk's tokens are spread over the time since the chunk before it."""
+    totals = np.zeros(len(edges) - 1)
+    for exchange in (exchange for exchange in requests if len(exchange.t_ns) > skip):
+        times, tokens = (exchange.t_ns - measured.start_ns) / 1e9, np.cumsum(exchange.tokens)
+        first, last = max(int(edges.searchsorted(times[0])) - 1, 0), int(edges.searchsorted(times[-1], "right"))
+        totals[first:last] += np.diff(np.interp(edges[first : last + 1], times, tokens - skip * tokens[0], left=0))
+    return totals
+
+
+def stalls(measured: Measured) -> list[Span]:
+    """Stretches in which a request was waiting and no stream moved, for far longer than is usual in this trial."""
+    answered = [exchange for exchange in measured.requests if len(exchange.t_ns)]
+    if not answered:
+        return []
+    times = (np.concatenate([exchange.t_ns for exchange in answered]) - measured.start_ns) / 1e9
+    times = np.unique([0, *times, measured.seconds])
+    usual_s = max(3 * median(exchange.ttft_ms or 0 for exchange in answered), 10 * _usual_gap_ms(answered)) / 1e3
+    waited_s = measured.busy.within(times[:-1], times[1:])
+    late = np.flatnonzero(waited_s > max(usual_s, _SHORTEST_STALL_S))
+    return Spans((float(times[index + 1] - waited_s[index]), float(times[index + 1])) for index in late).pairs
+
+
+def _usual_gap_ms(requests: list[Exchange]) -> float:
+    return median([e.decode_ms / (len(e.t_ns) - 1) for e in requests if len(e.t_ns) > 1] or [0])
+
+
+def _edges(measured: Measured) -> Floats:
+    total_s = duration_s(measured)
+    return np.linspace(0, total_s, max(round(total_s), _FEWEST_BINS) + 1)
+
+
+def _decode(measured: Measured) -> Speeds:
+    """Tokens a second over all streams, while any is decoding, so that a prompt's turn does not read as a slowdown."""
+    requests, edges = [exchange for exchange in measured.requests if exchange.tpot_ms], _edges(measured)
+    decoding = Spans((measured.at(exchange.first_ns), measured.at(int(exchange.t_ns[-1]))) for exchange in requests)
+    speeds = Speeds(edges[:-1], written(measured, requests, edges, 1), decoding.within(edges[:-1], edges[1:]))
+    speeds = speeds.where(Spans(stalls(measured)).within(edges[:-1], edges[1:]) == 0)
+    speeds = speeds.where((speeds.seconds > 1e-6) & (speeds.work > 0))
+    # A bin that an answer only grazes holds a fraction of one token.
+    return speeds.where(speeds.seconds > 0.2 * np.median(speeds.seconds)) if len(speeds) else speeds
+
+
+def settled(measured: Measured) -> list[Exchange]:
+    """Without the requests that several streams send together at the start, which wait for each other."""
+    streams = measured.trial.record.point.concurrency or 1
+    return measured.completed[streams if streams > 1 else 0 :]
+
+
+def _prefill(measured: Measured) -> Speeds:
+    """Uncached tokens over TTFT, unless TTFT holds a wait for other requests' answers."""
+    point, stalled = measured.trial.record.point, Spans(stalls(measured))
+    queues = (
+        point.output_tokens != 1 and point.concurrency != 1 and peak_overlap([measured]) < (point.concurrency or np.inf)
+    )
+    rows = [
+        (measured.at(exchange.sent.due_ns), uncached, exchange.ttft_ms / 1e3)
+        for exchange in ([] if queues else settled(measured))
+        if exchange.ttft_ms and exchange.shows_prefill and (uncached := measured.uncached_tokens(exchange))
+    ]
+    times, tokens, seconds = np.array(sorted(rows), np.float64).reshape(-1, 3).T
+    speeds = Speeds(times, tokens, seconds).where(stalled.within(times, times + seconds) < 1e-3)
+    return speeds.at_most(len(_edges(measured)))
+
+
+SPEEDS: dict[SoakPhase, Callable[[Measured], Speeds]] = {"decode": _decode, "prefill": _prefill}
+
+
+def within(measured: Measured, span: Span) -> list[Exchange]:
+    return [exchange for exchange in settled(measured) if span[0] <= measured.at(exchange.sent.due_ns) < span[1]]
+
+
+def work_changed(measured: Measured, early: Span, late: Span) -> bool:
+    """Whether the prompts grew or shrank enough to explain a change of speed, as those of a conversation do."""
+    groups = within(measured, (0, early[1])), within(measured, late)
+    if not all(groups):
+        return False
+    sizes: list[Callable[[Exchange], int]] = [lambda e: e.prompt_tokens, lambda e: measured.uncached_tokens(e) or 0]
+    means = [sorted(fmean(map(size, group)) for group in groups) for size in sizes]
+    return any(more > 1.2 * less + 32 for less, more in means)

@@ -1,0 +1,190 @@
+"""Whole soaks on the virtual clock: what is said of each shape of speed, and of two systems."""
+
+import json
+import math
+from pathlib import Path
+
+import pytest
+from helpers import cli
+from virtual import START_NS, VirtualBackend, simulate
+
+import macbench
+from macbench.analysis.run import analyse
+from macbench.core.plan import Point
+from macbench.core.records import Conditions, Power, Reading
+from macbench.report import charts
+
+
+class Paced(VirtualBackend):
+    """Speeds as functions of time: tokens a second, and the wait for the first token."""
+
+    def __init__(self, tps=lambda t: 10, wait_ms=lambda t: 100):
+        super().__init__(tpot_ms=lambda t: 1000 / tps(t))
+        self.wait_ms = wait_ms
+
+    def submit(self, request):
+        self.ttft_ms = self.wait_ms((self.now - START_NS) / 1e9)
+        super().submit(request)
+
+
+def step(before, after, at_s=240):
+    return lambda t: before if t < at_s else after
+
+
+@pytest.fixture
+def soak(tmp_path):
+    def run(tps=lambda t: 10, wait_ms=lambda t: 100, tokens=50, backend=None, load=None, **settings):
+        point = Point(**{"prompt_tokens": 1000, "output_tokens": tokens, "duration_s": 600} | (load or {}))
+        folder = simulate(tmp_path, [point], backend or (lambda: Paced(tps, wait_ms)), kind="soak", **settings)
+        summary = macbench.load(folder).summary
+        return summary | {"said": " ".join(summary["answer"])} | {soak["phase"]: soak for soak in summary["soaks"]}
+
+    return run
+
+
+def states(summary, question):
+    return [c["state"] for c in summary["conclusions"] if c["question"] == question]
+
+
+def test_a_steady_speed_holds(soak):
+    summary = soak()
+    assert summary["said"].startswith("Decode speed held over 10:00: 10.0 tokens/s at first and 10.0")
+    assert states(summary, "slowdown") == ["absent", "absent"] and summary["soak"] == summary["decode"]
+
+
+def test_the_burst_is_the_speed_before_an_early_fall(soak):
+    decode = soak(step(25, 14, at_s=12))["decode"]
+    assert (decode["state"], decode["throttle_onset_s"]) == ("slowed", pytest.approx(12, abs=1))
+    assert decode["ratio"] == pytest.approx(0.56, abs=0.01)
+
+
+def test_a_fall_is_found_through_a_swing_and_the_swing_is_named(soak):
+    summary = soak(lambda t: 12.5 if t < 60 else 8.75 + 2 * math.sin(t * math.pi / 60))
+    assert states(summary, "slowdown")[0] == "found" and "Decode speed fell by 32% from 1:00 on" in summary["said"]
+    [swing] = summary["decode"]["episodes"]
+    assert swing["period_s"] == pytest.approx(120, abs=5) and "oscillated" in summary["said"]
+
+
+def test_a_long_dip_is_named_and_is_not_held(soak):
+    summary = soak(lambda t: 5 if 100 < t < 380 else 10)
+    assert (summary["decode"]["state"], states(summary, "slowdown")[0]) == ("dipped", "undetermined")
+    assert "It dipped from 1:40 to 6:20, down to 5.00 tokens/s" in summary["said"] and "held" not in summary["said"]
+
+
+@pytest.mark.parametrize(
+    "speeds",
+    [{"tps": lambda t: 1 / 300 if 128 < t < 129 else 10}, {"wait_ms": lambda t: 3e5 if 125 < t < 131 else 100}],
+)
+def test_a_stall_is_named_and_left_out_of_the_speeds(soak, speeds):
+    summary = soak(**speeds)
+    [stall] = summary["decode"]["episodes"]
+    assert (stall["kind"], stall["start_s"], stall["end_s"]) == (
+        "stall",
+        pytest.approx(128, abs=4),
+        pytest.approx(428, abs=4),
+    )
+    assert "Output stalled from 2:" in summary["said"] and "held" not in summary["said"]
+    assert summary["decode"]["state"] == "dipped" and summary["decode"]["ratio"] == pytest.approx(1, abs=0.01)
+
+
+@pytest.mark.parametrize(("tokens", "streams"), [(32, 1), (1, 1), (32, 3)])
+def test_prompt_speed_is_followed_too(soak, tokens, streams):
+    load = {"scenario": "server", "concurrency": streams}
+    summary = soak(lambda t: 100, step(2000, 2000 / 0.6, at_s=120), tokens, load=load)
+    assert (summary["prefill"]["state"], summary["prefill"]["ratio"]) == ("slowed", pytest.approx(0.6, abs=0.01))
+    assert summary["prefill"]["throttle_onset_s"] == pytest.approx(120, abs=3) and ("decode" in summary) == (tokens > 1)
+    assert summary["answer"][0].startswith("Prompt speed fell by 40%") and "2.00 s to 3.33 s" in summary["answer"][0]
+
+
+def test_a_wait_for_a_slot_is_not_taken_for_prompt_speed(soak):
+    load = {"scenario": "server", "concurrency": 3}
+    summary = soak(backend=lambda: VirtualBackend(100, step(100, 200), slots=1), load=load)
+    assert summary["decode"]["state"] == "slowed" and summary["prefill"]["ratio"] is None
+
+
+def test_brief_answers_after_long_prompts_have_figures(soak):
+    summary = soak(lambda t: 100, lambda t: 4000, tokens=16)
+    assert [summary[phase]["sustained_tps"] for phase in ("decode", "prefill")] == pytest.approx([100, 250])
+    assert states(summary, "slowdown") == ["absent", "absent"]
+
+
+def test_an_invalid_soak_has_no_verdict(soak):
+    summary = soak(backend=lambda: VirtualBackend(100, step(100, 200), fails=lambda request_id: request_id == 9))
+    assert len(summary["answer"]) == 1 and "the soak is invalid" in summary["said"]
+    assert (summary["decode"]["state"], summary["decode"]["throttle_onset_s"]) == ("undetermined", None)
+
+
+def sensors(mhz=None, celsius=None, thermal=lambda t: "Nominal", cores=lambda t: 0, swap=lambda t: 0, **conditions):
+    def telemetry(start_ns, end_ns):
+        yield Conditions(t_ns=start_ns, power_source="powermetrics", baseline_used_bytes=None, **conditions)
+        other_cpu_s = swapped = 0
+        for t_ns in range(start_ns, end_ns + 2 * 10**9, 10**9):
+            t = (t_ns - start_ns) / 1e9
+            other_cpu_s, swapped = other_cpu_s + cores(t), swapped + swap(t)
+            memory = {"system_used_bytes": None, "swap_used_bytes": None, "swapped_bytes": swapped}
+            yield Reading(
+                t_ns=t_ns, asleep_ns=0, other_cpu_s=other_cpu_s, harness_rss_bytes=1, thermal=thermal(t), **memory
+            )
+            gauges = {"gpu_mhz": mhz and mhz(t), "temperature_c": celsius and celsius(t)}
+            yield Power(
+                source="powermetrics", t_ns=t_ns, elapsed_ns=10**9, joules={"cpu": 2, "gpu": 8, "ane": 0}, **gauges
+            )
+
+    return telemetry
+
+
+FALLS, LEVEL, COOL = step(1500, 1100), step(1500, 1500), step(45, 47)
+
+
+@pytest.mark.parametrize(
+    ("evidence", "cause", "words"),
+    [
+        ({"mhz": FALLS, "celsius": step(45, 72, at_s=100)}, "heat", "heated up"),
+        ({"thermal": step("Nominal", "Heavy")}, "heat", "heated up"),
+        ({"mhz": FALLS, "celsius": COOL}, "power_limit", "a power limit"),
+        ({"mhz": FALLS, "celsius": COOL, "supply": "battery"}, "battery", "on battery"),
+        ({"mhz": FALLS, "celsius": COOL, "power_mode": "low"}, "low_power_mode", "Low Power Mode"),
+        ({"mhz": LEVEL, "celsius": step(45, 72), "cores": step(0, 3)}, "another_program", "another program"),
+        ({"mhz": LEVEL, "swap": step(0, 2**25)}, "swapping", "swapped"),
+        ({"mhz": LEVEL, "celsius": COOL}, "unknown", "the sensors do not show"),
+        ({}, "unknown", "no sensor to show whether heat"),
+    ],
+)
+def test_the_cause_comes_from_the_sensors(soak, evidence, cause, words):
+    summary = soak(step(5, 4), telemetry=sensors(**evidence))
+    assert summary["decode"]["cause"] == cause and words in summary["answer"][0]
+
+
+@pytest.mark.parametrize("evidence", [{"thermal": lambda t: "Heavy"}, {"celsius": lambda t: 85}])
+def test_after_a_hot_start_speed_is_never_said_to_hold(soak, evidence):
+    summary = soak(telemetry=sensors(**evidence))
+    assert (summary["decode"]["started_hot"], summary["decode"]["state"]) == (True, "undetermined")
+    assert "the burst is understated" in summary["said"] and "held" not in summary["said"]
+
+
+def test_two_systems_are_ranked_in_a_burst_and_when_sustained(soak):
+    backends = {"sprinter": lambda: Paced(step(12, 6)), "stayer": lambda: Paced(step(10, 8))}
+    summary = soak(backend=backends, telemetry=sensors())
+    leads = {c["figure"]: c["winner"] for c in summary["conclusions"] if c["question"] == "lead"}
+    assert leads == {"burst_tps": "sprinter", "sustained_tps": "stayer", "sustained_j_per_token": "stayer"}
+    assert summary["answer"][0].startswith("sprinter decodes 1.20× as fast as stayer in a burst")
+    assert "One soak of each cannot show" in summary["said"] and summary["soak"]["label"] == "sprinter"
+    speed = charts.charts(analyse(Path(summary["run_dir"])))[0]
+    assert [series.name for series in speed.series] == ["sprinter", "stayer"]
+
+
+@pytest.mark.parametrize(("trials", "other_tps", "state"), [(1, 10.4, "undetermined"), (3, 10.1, "absent")])
+def test_close_systems_get_no_winner(soak, trials, other_tps, state):
+    backends = {"a": Paced, "b": lambda: Paced(lambda t: other_tps)}
+    summary = soak(backend=backends, trials=trials, load={"duration_s": 60})
+    assert states(summary, "lead") == [state, state] and len(summary["soaks"]) == 4 * trials
+
+
+def test_diff_and_report_set_soaks_side_by_side(soak):
+    old, new = soak(name="mains")["run_dir"], soak(step(10, 7), name="battery")["run_dir"]
+    done = cli("diff", old, new, "--fail-on-regression", "5%", code=1)
+    assert "New 10.0 7.00 0.70 4:00 slowed" in " ".join(done.stdout.split())
+    assert "sustained decode speed is 30.0% worse" in done.stderr and "--trials 3 or more" not in done.stderr
+    assert "| battery | 10.0 | 7.00 | 0.70 | 4:00 | slowed |" in cli("report", old, new, "--format", "md").stdout
+    unlike = soak(model="another")["run_dir"]
+    assert json.loads(cli("diff", old, unlike, "--json").stdout)["new_soaks"][0]["state"] == "held"
