@@ -1,5 +1,6 @@
 description: Rapid-MLX
 title: Rapid-MLX
+tested: true
 install: Install rapid-mlx and put it on the PATH.
 weights: safetensors
 launch:
@@ -14,5 +15,6 @@ launch:
   device: metal
 model: model
 sign: {path: /v1/models, pattern: '"owned_by": ?"rapid-mlx"'}
+notes: Nothing holds its answers to the asked length; it takes neither ignore_eos nor logit_bias.
 advice:
   slots: Raise --max-num-seqs and --completion-batch-size.

@@ -1,4 +1,5 @@
 description: vllm-mlx, with continuous batching
+tested: true
 install: Install vllm-mlx and put it on the PATH.
 weights: safetensors
 launch:

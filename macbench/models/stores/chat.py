@@ -1,15 +1,13 @@
 """Which installed builds are whole models that write text: not embedders, projectors, draft heads or damaged files."""
 
-import contextlib
 import re
 from pathlib import Path
 
 import msgspec
 
-from macbench.base import paths
-from macbench.base.errors import InputError, RunError
-from macbench.core import store
+from macbench.base.errors import InputError
 from macbench.models import names
+from macbench.models.memo import remembered
 from macbench.models.stores import files, registry
 from macbench.models.stores.files import ModelFiles
 
@@ -17,27 +15,23 @@ _OTHER_ARCHITECTURE = re.compile(r"bert|clip|siglip|embed|whisper|^u?m?t5|eagle|
 _WRITES = re.compile(r"ForCausalLM|ForConditionalGeneration|LMHeadModel|ChatModel")
 
 
+class _Verdict(msgspec.Struct):
+    writes: bool
+
+
 def models() -> list[ModelFiles]:
-    """Reading a GGUF's header takes a tenth of a second or more, so each verdict is kept until its file changes."""
-    memo, known, verdicts = paths.cache_dir() / "chat-models-1.json", {}, {}
-    with contextlib.suppress(OSError, msgspec.DecodeError):
-        known = msgspec.json.decode(memo.read_bytes(), type=dict[str, bool])
-    found = []
-    for model in registry.installed():
-        first = Path(model.folder or "", model.weights[0])
-        with contextlib.suppress(OSError):
-            if model.format == "gguf":
-                stamp = f"{first.absolute().as_uri()} {model.size_bytes} {first.stat().st_mtime_ns}"
-                writes = verdicts[stamp] = known[stamp] if stamp in known else _gguf_writes(first)
-            else:
-                writes = bool(model.manifest) or _folder_writes(first.parent)
-            if writes and names.may_chat(model.name):
-                found.append(model)
-    if verdicts != known:
-        with contextlib.suppress(OSError, RunError):
-            memo.parent.mkdir(parents=True, exist_ok=True)
-            store.write_json(memo, verdicts)
-    return found
+    return [model for model in registry.installed() if names.may_chat(model.name) and _writes(model)]
+
+
+def _writes(model: ModelFiles) -> bool:
+    first = Path(model.folder or "", model.weights[0])
+    if model.format != "gguf":
+        return bool(model.manifest) or _folder_writes(first.parent)
+    try:
+        # A large vocabulary takes a tenth of a second or more to step over.
+        return remembered(_Verdict, first, lambda: _Verdict(_gguf_writes(first))).writes
+    except OSError:
+        return False
 
 
 def _gguf_writes(first: Path) -> bool:

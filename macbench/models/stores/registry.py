@@ -96,7 +96,7 @@ def locate(name: str, want: str | None = None, quant: str | None = None, remote_
             return found
         if (found := _nearest(base)) and found.format == "safetensors":
             return _as_wanted(found, quant, want)
-        raise _unknown(base, spelt) or error from None
+        raise _explained(error, base, spelt) from None
 
 
 def _as_wanted(found: ModelFiles, quant: str | None, want: str | None) -> ModelFiles:
@@ -107,15 +107,15 @@ def _as_wanted(found: ModelFiles, quant: str | None, want: str | None) -> ModelF
     return replace(chosen, repo=found.repo, revision=found.revision, store=found.store)
 
 
-def _unknown(base: str, name: str) -> InputError | None:
-    """Why a name that is no repository's leads nowhere."""
+def _explained(error: MacbenchError, base: str, name: str) -> MacbenchError:
+    """The hub's error, unless the name was meant for something else."""
     if base.startswith((".", "/", "~")) or base.endswith(".gguf"):
         return InputError(f"There is no model at {name}: no such file or folder. Check the path.")
-    if hub.is_repository(base):
-        return None
-    known = [*aliases.ALIASES, *(model.name for model in installed())]
+    known = [model.name for model in installed()]
     close = [other for other in known if other.lower().startswith(f"{base.lower()}:")]
-    close = close or difflib.get_close_matches(base.lower()[:100], known, 1)
+    if hub.is_repository(base):
+        return type(error)(f"{error} Of its builds, these are installed: {', '.join(close)}.") if close else error
+    close = close or difflib.get_close_matches(base.lower()[:100], [*aliases.ALIASES, *known], 1)
     if close:
         return InputError(f"There is no model {name}. Did you mean {' or '.join(close[:4])}?")
     return InputError(

@@ -1,0 +1,169 @@
+"""Servers as they come: one slot, several models, and settings that only they can tell."""
+
+import contextlib
+import json
+import shlex
+import sys
+import threading
+import time
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+from helpers import cli, codes, honest, measure
+
+import macbench
+from macbench.backends.servers import profiles
+from macbench.backends.servers.inquiry import values_at
+from macbench.backends.servers.server import Managed, chat_models, inspect
+from macbench.base import paths
+
+SINGLE = {"scenario": "single", "prompt_tokens": 24, "output_tokens": 8, "requests": 1}
+QUANTS = {"me/a:q8": "Q8_0", "me/a:q4": "Q4_0", "me/vectors:latest": "F16", "me/large:cloud": ""}
+
+
+class Ollama(BaseHTTPRequestHandler):
+    """Loads a model on its first request and keeps it, and answers one request at a time."""
+
+    def log_message(self, *_):
+        pass
+
+    def send(self, value):
+        self.send_response(404 if value is None else 200)
+        self.end_headers()
+        self.wfile.write(json.dumps(value).encode())
+
+    def do_GET(self):
+        tags = [{"name": name, "details": {"quantization_level": quant}} for name, quant in QUANTS.items()]
+        tags[-1]["remote_host"] = "https://cloud.invalid"
+        native = {
+            "/": "Ollama is running",
+            "/api/version": {"version": "0.24.0"},
+            "/api/tags": {"models": tags},
+            "/api/ps": {"models": [{"name": name, "context_length": 4096} for name in self.server.loaded]},
+        }
+        replies = {"/v1/models": {"data": [{"id": name, "owned_by": "me"} for name in QUANTS]}}
+        self.send((replies | (native if self.server.native else {})).get(self.path))
+
+    def do_POST(self):
+        body, loaded = json.loads(self.rfile.read(int(self.headers["Content-Length"]))), self.server.loaded
+        if self.path == "/api/show":
+            return self.send({"capabilities": ["embedding" if "vectors" in body["model"] else "completion"]})
+        if self.path == "/api/generate":
+            loaded.remove(body["model"])
+            return self.send({})
+        with self.server.slot:
+            loaded.add(body["model"])
+            self.server.most_loaded = max(self.server.most_loaded, len(loaded))
+            self.wfile.write(b"HTTP/1.0 200 OK\r\nContent-Type: text/event-stream\r\n\r\n")
+            for part in honest(body):
+                self.wfile.write(part) if isinstance(part, bytes) else time.sleep(part)
+            time.sleep(0.03)  # so that a client on a busy machine cannot read two answers at once
+
+
+@contextlib.contextmanager
+def stock(*loaded, native=True):
+    with ThreadingHTTPServer(("127.0.0.1", 0), Ollama) as server:
+        server.loaded, server.native, server.slot, server.most_loaded = set(loaded), native, threading.Lock(), 0
+        server.url = f"http://127.0.0.1:{server.server_port}/v1"
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+def test_the_default_plan_measures_every_model_of_a_stock_server_alone():
+    with stock("me/a:q4") as server:
+        done = cli("run", "--url", server.url, "--all-models", "--trials", 1, "--power", "none", "--cooldown", 0)
+    assert server.most_loaded == 1 and not server.loaded
+    assert "a:q4 · Ollama 0.24 · Q4_0 · context 4,096" in done.stdout and "127.0.0.1" not in done.stdout
+    closing = done.stdout.rpartition("Coverage")[2]
+    assert closing.count("3 of 3") == closing.count("MB") == 2 and "writes" not in closing
+    assert done.stderr.count("serves one request at a time") == 1
+    assert "OLLAMA_NUM_PARALLEL" in done.stderr and "OLLAMA_CONTEXT_LENGTH" not in done.stderr
+
+
+def test_a_batch_that_was_asked_for_stays_invalid_and_a_loaded_model_stays_loaded():
+    with stock("me/a:q8") as server:
+        [point] = measure("me/a:q8", url=server.url, **SINGLE | {"scenario": "batch", "batch_size": 2})["points"]
+    assert not point["valid"] and "no_overlap" in codes(point)
+    assert point["label"] == "Ollama 0.24" and point["memory"]["peak_rss_bytes"] and server.loaded == {"me/a:q8"}
+
+
+@pytest.mark.parametrize(("models", "native"), [(["me/a:q8"], True), (["me/a:q8", "me/a:q4"], False)])
+def test_memory_is_withheld_where_another_model_may_be_in_it(models, native):
+    with stock("me/vectors:latest", native=native) as server:
+        points = measure(models, url=server.url, **SINGLE)["points"]
+    assert "me/vectors:latest" in server.loaded  # not the run's to unload
+    for point in points:
+        assert point["valid"] and "memory_shared" in codes(point)
+        assert point["memory"]["peak_rss_bytes"] is None and point["trials"][0]["memory_bytes"] is None
+
+
+def test_a_server_is_known_whoever_owns_its_models():
+    with stock() as server:
+        assert inspect(server.url, {}, "me/a:q8", 5).facts == {"version": "0.24.0", "quantization": "Q8_0"}
+        assert chat_models(server.url, {}) == ["me/a:q8", "me/a:q4"]
+
+
+def test_no_server_that_a_file_names_is_asked_for_its_models(tmp_path):
+    with stock() as server, pytest.raises(macbench.InputError, match="as a flag"):
+        (config := tmp_path / "plan.yaml").write_text(f"url: {server.url}\nall_models: true\n")
+        macbench.run(config=config)
+
+
+def test_lm_studio_s_facts_are_those_of_the_loaded_instance():
+    instance = {"id": "q.3", "config": {"context_length": 8192, "parallel": 4, "flash_attention": False}}
+    models = [{"key": "other", "loaded_instances": []}, {"key": "q.3", "quantization": {"name": "4bit"}}, None]
+    models[1]["loaded_instances"] = [instance]
+    body, profile = json.dumps({"models": models}).encode(), profiles.load("lm-studio")
+    read = {key: values_at(body, place.split()[1], "q.3") for key, place in profile.read_warm.items()}
+    assert read == {"quantization": ["4bit"], "context": [8192], "slots": [4], "flash_attention": [False]}
+    assert values_at(body, profile.loaded.split()[1]) == ["q.3"]
+
+
+def launched(name, **values):
+    profile = profiles.load(name)
+    profile.launch.command[0] = sys.executable if profile.launch.command[0] != "{python}" else "{python}"
+    managed = Managed(name, profile, {"model": "m", "slots": 4, "context": 512} | values, None)
+    managed.stop()
+    return managed
+
+
+def test_every_shipped_profile_loads():
+    assert {"omlx", "llama-swap", "rapid-mlx", "exo", "apple-fm"} < paths.yaml_files("backends").keys()
+    assert profiles.readable(mistakes := []) and not mistakes
+
+
+@pytest.mark.parametrize(
+    ("name", "values", "log", "device"),
+    [
+        ("apple-ane", {}, "", "ane"),
+        ("vllm", {}, "", "cpu"),
+        ("vllm", {}, "INFO Platform plugin metal is activated", "metal"),
+        ("llama-server", {}, "offloaded 31/31 layers to GPU", "metal"),
+        ("llama-server", {}, "warning: no usable GPU found", "cpu"),
+        ("llama-server", {"server_args": "-ngl 0"}, "", "cpu"),
+        ("tgi", {}, "", "unknown"),
+    ],
+)
+def test_a_launched_server_s_device_is_what_it_uses(name, values, log, device):
+    assert launched(name, **values).device(log) == device
+
+
+def test_recorded_slots_are_those_in_effect():
+    assert launched("ollama").logged('request="{Operation:commit Parallel:1 BatchSize:512}"') == {"slots": 1}
+    quantized = launched("mlx-server", kv_type="q4_0", kv_bits=4)
+    assert "--kv-bits 4 --quantized-kv-start 0" in quantized.command_line()
+    assert (quantized.settings()["slots"], quantized.settings()["kv_type"]) == (1, "q4_0")
+    assert launched("mlx-server", kv_type="f16").settings()["slots"] == 4
+
+
+def test_a_stored_command_holds_no_secret_and_no_folder(tmp_path):
+    launch = {
+        "command": ["x", "{model}", "--port", "{port}", "--api-key", "s3cret", "--token=s3cret", "--max-tokens", 9],
+        "env": {"HF_TOKEN": "s3cret", "CACHE": "{scratch}"},
+    }
+    (profile := tmp_path / "own.yaml").write_text(json.dumps({"description": "Mine", "launch": launch}))
+    (model := tmp_path / "m.gguf").touch()
+    words = shlex.split(launched(str(profile), model=str(model)).command_line())
+    assert words[:2] == ["HF_TOKEN=[hidden]", "CACHE=SCRATCH"]
+    assert words[3:] == ["m.gguf", "--port", "PORT", "--api-key", "[hidden]", "--token=[hidden]", "--max-tokens", "9"]
