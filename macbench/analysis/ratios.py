@@ -8,7 +8,7 @@ from macbench.base import stats
 from macbench.base.stats import LogMean
 from macbench.core import codes
 from macbench.core.findings import Finding
-from macbench.core.metrics import ENERGY, METRICS, Metric
+from macbench.core.metrics import DECODE, ENERGY, MEMORY, METRICS, Metric
 from macbench.core.summary import Comparison, PointSummary, Ratio
 
 # The chance, at most, that a comparison names any winner where there is none. The promise is 5%; the rest is
@@ -16,6 +16,8 @@ from macbench.core.summary import Comparison, PointSummary, Ratio
 FALSE_WINNERS = 0.03
 # The standard deviation that a figure is assumed to have from one run to the next, with nothing changed.
 RUN_NOISE = 0.02
+_CACHE_SHARE_GAP = 0.05
+_TEMPLATE_TOKENS = 32  # servers keep a template's opening unasked, and save their state a few tokens early
 Trials = Sequence[float | None]
 
 
@@ -105,8 +107,23 @@ def _guards(a: PointSummary, b: PointSummary) -> Iterator[tuple[Finding, list[Me
             "other, so throughput and energy are not compared."
         )
         yield codes.UNEQUAL_WORK.of(message), [metric for metric in METRICS.values() if metric.needs_equal_answers]
+    if unequal := _unequal_cache(a, b):
+        yield codes.UNEQUAL_CACHE.of(unequal), [metric for metric in METRICS.values() if metric not in (DECODE, MEMORY)]
     if len({(*e.rails, e.source.startswith("custom")) for e in (a.energy, b.energy) if e}) > 1:
         yield codes.UNLIKE_RAILS.of("Energy is not compared, because it was measured differently."), [ENERGY]
+
+
+def _unequal_cache(a: PointSummary, b: PointSummary) -> str | None:
+    if not a.cache or not b.cache or a.cache.achieved_share is None or b.cache.achieved_share is None:
+        return None
+    gap_tokens = abs((a.cache.cached_tokens or 0) - (b.cache.cached_tokens or 0))
+    slack_tokens = min(_TEMPLATE_TOKENS, a.cache.planned_tokens / 2) if a.cache.planned_tokens else _TEMPLATE_TOKENS
+    if gap_tokens <= slack_tokens or abs(a.cache.achieved_share - b.cache.achieved_share) <= _CACHE_SHARE_GAP:
+        return None
+    return (
+        f"At {a.params.describe()} {a.cache.achieved_share:.0%} of the prompt was cached on one side and "
+        f"{b.cache.achieved_share:.0%} on the other, so only decode speed and memory are compared."
+    )
 
 
 def _fill(ratio: Ratio, value: float, evidence: Evidence) -> None:

@@ -107,6 +107,8 @@ ON_BATTERY = MACHINE.add("on_battery", "warning", "The Mac ran on its battery", 
 LOW_POWER_MODE = MACHINE.add("low_power_mode", "warning", "Low Power Mode was on", "Turn it off in System Settings.")
 ROSETTA = MACHINE.add("rosetta", "warning", "Python ran under Rosetta", "Install an arm64 Python.")
 VIRTUAL_MACHINE = MACHINE.add("virtual_machine", "warning", "The Mac was a virtual machine")
+GPU_UNUSED = MACHINE.add("gpu_unused", "warning", "The Mac has a GPU, but some or all of the model ran on its CPU",
+    "Reinstall the engine with Metal; `macbench doctor` shows what each one uses.")
 CPU_RUN = MACHINE.add("cpu_run", "note", "The model ran on a CPU, not on a Mac's GPU")
 CPU_SIZES = MACHINE.add("cpu_sizes", "note", "Without Metal, a preset used its small sizes")
 CUSTOM_POWER = MACHINE.add("custom_power", "note", "MACBENCH_POWERMETRICS named the power source")
@@ -124,6 +126,9 @@ QUALITY_UNKNOWN = COMPARISONS.add("quality_unknown", "warning", "Quality was not
 WEIGHTS_UNKNOWN = COMPARISONS.add("weights_unknown", "note", "A server's weights cannot be seen")
 UNEQUAL_WORK = COMPARISONS.add("unequal_work", "warning",
     "Answers differed in length, so throughput and energy are not compared")
+UNEQUAL_CACHE = COMPARISONS.add("unequal_cache", "warning",
+    "The sides found different shares of the prompt cached, so only decode speed and memory are compared",
+    "Give both sides a working prompt cache, or neither.")
 DRIFT = COMPARISONS.add("drift", "warning", "Speed changed steadily over the trials", "Raise --cooldown to lessen it.")
 UNLIKE_POINTS = COMPARISONS.add("unlike_points", "note", "`diff` left out points that only one run has")
 UNLIKE_RAILS = COMPARISONS.add("unlike_rails", "warning", "Energy was measured differently, so it is not compared")

@@ -60,6 +60,7 @@ def summarize(plan: Plan, machine: Machine, trials: list[Measured], baselines: d
     findings = [
         *checks.findings(point, trials, plan.batch_asked),
         *settings.findings(plan, target, point, trials),
+        *settings.gpu_findings(machine, trials),
         *conditions.point_findings(trials, local),
         *energy_findings,
     ]

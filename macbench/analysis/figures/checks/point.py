@@ -15,7 +15,7 @@ def findings(point: Point, trials: list[Measured], batch_asked: bool) -> Iterato
     if not completed or not prepared:
         return
     yield from answers.findings(point, completed)
-    yield from prompts.cache(point, completed, prepared.sizing.head_tokens if not prepared.sizing.token_ids else 0)
+    yield from prompts.cache(point, completed, prepared.sizing)
     if point.rate:
         yield from delivery.overload(point, trials)
     if not prepared.sizing.token_ids:

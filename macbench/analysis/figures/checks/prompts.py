@@ -9,7 +9,7 @@ from macbench.analysis.figures.exchanges import Exchange
 from macbench.core import codes
 from macbench.core.findings import Finding
 from macbench.core.plan import Point
-from macbench.core.records import Prepared
+from macbench.core.records import Prepared, Sizing
 
 # Openings of different prompts can share a token or two.
 _CACHE_SLACK_TOKENS = 8
@@ -64,7 +64,8 @@ def _first_dropped(point: Point, told: list[Exchange], estimated: bool) -> tuple
     return None
 
 
-def cache(point: Point, completed: list[Exchange], head_tokens: int) -> Iterator[Finding]:
+def cache(point: Point, completed: list[Exchange], sizing: Sizing) -> Iterator[Finding]:
+    head_tokens = 0 if sizing.token_ids else sizing.head_tokens
     told = [exchange for exchange in completed if exchange.cached_tokens is not None]
     planned = any(exchange.sent.planned_cached for exchange in completed)
     if planned and not told:
@@ -82,6 +83,8 @@ def cache(point: Point, completed: list[Exchange], head_tokens: int) -> Iterator
         )
         # A task's prompts are sent as they are, and its score does not depend on the cache.
         yield codes.UNPLANNED_CACHE_HIT.of(message, level="warning" if point.task else "invalid")
-    if misses := [exchange for exchange in told if exchange.sent.planned_cached and excess(exchange) < 0]:
+    # A server may have saved its state anywhere in the short exchange that ends a planned prefix.
+    leeway = (sizing.history_tokens or 0) if not point.turns else 0
+    if misses := [exchange for exchange in told if exchange.sent.planned_cached and excess(exchange) < -leeway]:
         message = f"{share(misses, completed)} reused less of the prompt than planned"
         yield codes.CACHE_MISSED.of(f"{message}.")

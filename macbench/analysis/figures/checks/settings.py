@@ -5,10 +5,11 @@ from collections.abc import Iterator
 from typing import Any
 
 from macbench.analysis.figures.trials import Measured
+from macbench.base import units
 from macbench.core import codes
 from macbench.core.findings import Finding
 from macbench.core.plan import Plan, Point, Target
-from macbench.core.records import Prepared
+from macbench.core.records import Machine, Prepared
 from macbench.settings.options import OPTIONS
 
 # The engines' own names, where they are not those of the settings.
@@ -26,6 +27,24 @@ def findings(plan: Plan, target: Target, point: Point, trials: list[Measured]) -
             if found is not None and not _took_effect(name, asked, found, reported, target.engine.slots_for(point)):
                 what = f"{OPTIONS[name].flag} {OPTIONS[name].write(asked)} did not take effect: the engine has {found}."
                 yield codes.SETTING_IGNORED.of(what, level="invalid" if ranked or name in target.variant else None)
+
+
+def gpu_findings(machine: Machine, trials: list[Measured]) -> Iterator[Finding]:
+    """What macbench asks of an engine in process on every Mac: the whole model on the GPU, and wired there."""
+    for prepared in (prepared for measured in trials for prepared in measured.trial.all(Prepared)):
+        info, layers = prepared.info, prepared.info.settings.get("gpu_layers")
+        if not machine.metal or not prepared.sizing.token_ids:
+            continue
+        if info.device == "cpu":
+            yield codes.GPU_UNUSED.of(f"{info.engine} ran on the CPU, though this Mac has a GPU.")
+        elif isinstance(layers, int):
+            yield codes.GPU_UNUSED.of(f"{info.engine} put only {layers} of the model's layers on the GPU.")
+        limit, wanted = (info.settings.get(f"{kind}wired_limit_bytes") for kind in ("", "recommended_"))
+        if wanted and limit is not None and limit < wanted:
+            yield codes.SETTING_IGNORED.of(
+                f"The wired limit stayed at {units.size(limit)}, not {units.size(wanted)}, so weights may page out.",
+                "MLX can raise it on macOS 15 or later.",
+            )
 
 
 def _took_effect(name: str, asked: Any, found: Any, reported: dict[str, Any], slots: int) -> bool:
