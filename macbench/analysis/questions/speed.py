@@ -6,6 +6,7 @@ from statistics import fmean
 from typing import TYPE_CHECKING
 
 from macbench.analysis.questions import curves
+from macbench.core import codes
 from macbench.core.conclusions import Conclusion, Context, Figure, Scope, Score, Speed, State, Suite
 from macbench.core.metrics import DECODE, ENERGY, OUTPUT, PREFILL, TTFT, Metric
 from macbench.core.summary import PointSummary, TargetSummary
@@ -78,7 +79,9 @@ def _one_user(valid: list[PointSummary]) -> Iterator[tuple[Metric, PointSummary]
 
 
 def _throughput(valid: list[PointSummary]) -> Iterator[tuple[Metric, PointSummary]]:
-    if loaded := _measuring(OUTPUT, valid):
+    # A batch that was served one by one was no batch.
+    real = [p for p in valid if p.scenario != "batch" or not codes.NO_OVERLAP.among(p.findings)]
+    if loaded := _measuring(OUTPUT, real):
         yield OUTPUT, max(loaded, key=lambda point: OUTPUT.value(point) or 0)
 
 
