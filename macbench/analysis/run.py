@@ -163,9 +163,9 @@ def _target(index: int, stored: StoredRun, everything: list[Measured], summaries
     own = [point for point in summaries if point.label == target.label]
     prepared = first_prepared(trials)
     loads = [loaded.load_s for measured in trials for loaded in measured.trial.all(Loaded) if loaded.load_s]
-    firsts = [
-        m.everything[0].ttft_ms for m in trials if m.trial.last(Loaded) and m.everything and m.everything[0].ttft_ms
-    ]
+    # Past any request that was redirected, or refused while the model loaded.
+    opened = (measured.everything for measured in trials if measured.trial.last(Loaded))
+    firsts = [first for sent in opened if (first := next((e.ttft_ms for e in sent if e.ttft_ms), None))]
     summary = TargetSummary(
         label=target.label,
         backend=target.backend,

@@ -1,5 +1,6 @@
 """Every backend as one type: the engines that run in process, the server profiles, and a server given by --url."""
 
+import importlib.util
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -9,11 +10,14 @@ from typing import Literal, NamedTuple
 from macbench.backends.servers import profiles
 from macbench.backends.servers.profiles import Profile
 from macbench.base import paths
+from macbench.base.errors import InputError
+from macbench.base.extras import install_command
 from macbench.core.backend import Backend
 from macbench.core.plan import URL_BACKEND, EngineSettings
 from macbench.models import llama
 
 WeightFormat = Literal["gguf", "safetensors"]
+GRPC_REQUIREMENT = "smg-grpc-proto>=0.4.28,<0.5"
 _ANYWHERE = frozenset({"temperature", "top_p", "tokenizer", "trust_remote_code"})
 _OVER_HTTP = _ANYWHERE | {"endpoint", "extra_body"}
 _IN_PROCESS = _ANYWHERE | {"quant", "slots", "kv_type", "prefill_step"}
@@ -96,9 +100,23 @@ ENGINES = {engine.name: engine for engine in _ENGINES}
 _BY_URL = EngineSpec(name=URL_BACKEND, description="A running server", honours=_OVER_HTTP | {"header"})
 
 
+def _require_grpc() -> None:
+    if not importlib.util.find_spec("smg_grpc_proto"):
+        raise InputError(f"gRPC needs macbench's `grpc` extra. Add it: {install_command(GRPC_REQUIREMENT)}")
+
+
+GRPC = EngineSpec(
+    name="grpc", description="A running MLX gRPC server", honours=_ANYWHERE | {"header"}, require=_require_grpc
+)
+
+
+def for_url(url: str) -> EngineSpec:
+    return GRPC if url.startswith("grpc:") else _BY_URL
+
+
 def spec(backend: str) -> EngineSpec:
     """`backend` is an engine's name in any punctuation, a profile's name or a profile's path."""
-    for known in (*_ENGINES, _BY_URL):
+    for known in (*_ENGINES, _BY_URL, GRPC):
         if re.sub(r"[-_.]", "", backend.lower()) == known.name.replace(".", ""):
             return known
     return _of_profile(backend, profiles.load(backend, other_names=ENGINES))

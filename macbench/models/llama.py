@@ -5,14 +5,12 @@ import functools
 import importlib.util
 import os
 import re
-import shlex
-import shutil
 import subprocess
-import sys
 from pathlib import Path
 from typing import Any
 
 from macbench.base.errors import InputError, RunError
+from macbench.base.extras import install_command
 
 REQUIREMENT = "llama-cpp-python[server]>=0.3.38,<0.4"
 KV_TYPES = {"f16": 1, "q4_0": 2, "q8_0": 8}
@@ -37,11 +35,7 @@ def require() -> None:
 def install_hint() -> str:
     if os.environ.get("MACBENCH_SETUP"):
         return "It is compiled when first needed, which takes a C++ compiler and a few minutes."
-    if importlib.util.find_spec("pip") or not shutil.which("uv"):
-        command = [sys.executable, "-m", "pip", "install", REQUIREMENT]
-    else:
-        command = ["uv", "pip", "install", "--python", sys.executable, REQUIREMENT]
-    return f"Add it (it compiles for a few minutes): {shlex.join(command)}"
+    return f"Add it (it compiles for a few minutes): {install_command(REQUIREMENT)}"
 
 
 @functools.cache

@@ -32,6 +32,8 @@ def offered(spec: EngineSpec, url: str | None, headers: dict[str, str]) -> list[
     """The chat models of a running server, or else the installed ones that the backend takes."""
     if not (url := address(spec, url)):
         return installed(spec)
+    if spec is registry.GRPC:
+        raise InputError("A gRPC server has one model. Leave out --all-models.")
     if found := chat_models(url, headers, spec.name if spec.profile else None):
         return found
     raise InputError("The server lists no chat model that it runs itself. Name one as MODEL.")

@@ -15,7 +15,7 @@ from macbench.base import units
 from macbench.base.errors import InputError
 from macbench.core import codes
 from macbench.core.findings import Finding
-from macbench.core.plan import URL_BACKEND, EngineSettings, Target
+from macbench.core.plan import EngineSettings, Target
 from macbench.core.records import Machine
 from macbench.models import names
 from macbench.models.stores import aliases
@@ -68,7 +68,7 @@ def _pairs(chosen: Layer, compared: bool) -> list[tuple[str | None, EngineSpec, 
         if name in known and "url" not in settings and not os.path.exists(name):
             raise InputError(f"{name} is a backend, not a model. Write --backend {name}.")
     sides: list[tuple[EngineSpec, str | None]] = [(registry.spec(name), None) for name in settings.get("backend", [])]
-    sides += [(registry.spec(URL_BACKEND), url) for url in settings.get("url", [])]
+    sides += [(registry.for_url(url), url) for url in settings.get("url", [])]
     varied = {name for name, setting in scoped(chosen, "engine").items() if len(setting.values) > 1}
     if settings.get("all_models"):
         if "model" in chosen and chosen["model"].origin == chosen["all_models"].origin:
@@ -108,6 +108,8 @@ def _obstacle(spec: EngineSpec, name: str, before: Settings) -> str | None:
     if name not in spec.honours and name != "draft_model":
         if spec.in_process or (spec.profile and spec.profile.launch):
             return f"{profiles.short(spec.name)} takes no such setting"
+        if spec is registry.GRPC and name in ("endpoint", "extra_body"):
+            return "gRPC has no such setting"
         return "a server that is already running keeps the settings that it was started with"
     if name == "top_p" and spec.in_process and not before.get("temperature"):
         return "decoding is greedy without --temperature"

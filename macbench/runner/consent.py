@@ -15,7 +15,7 @@ from macbench.backends.servers import preview
 from macbench.base import paths
 from macbench.base.errors import InputError
 from macbench.base.text import printable
-from macbench.core.plan import URL_BACKEND, Plan, Target
+from macbench.core.plan import Plan, Target
 from macbench.core.progress import Progress
 from macbench.planning.secrets import Private
 from macbench.runner.provision import address
@@ -64,7 +64,7 @@ def _sendings(target: Target, private: Private, url: str, chose_host: bool) -> I
 
 
 def _profile_file(target: Target) -> Path | None:
-    return None if target.backend in (*registry.names(), URL_BACKEND) else Path(target.backend).expanduser()
+    return None if target.url or target.backend in registry.names() else Path(target.backend).expanduser()
 
 
 def obtain(plan: Plan, private: Private, yes: bool, progress: Progress) -> None:

@@ -113,12 +113,12 @@ def check(plan: Plan, target: Target, private: Private, dry: bool = False) -> Pr
     refusals.check_streams(spec, target)
     if url := address(target, profile, private):
         if not dry:
-            provision.server = inspect(
-                url, private.headers, target.model, plan.timeout, target.backend if profile else None
-            )
+            provision.server = _inspect(provision, url, private.headers, plan.timeout)
             provision.findings += provision.server.findings
             context = provision.server.facts.get("context")
             provision.context_tokens = context if isinstance(context, int) else None
+    elif spec is registry.GRPC:
+        raise InputError("Give a gRPC server by its address: --url grpc://HOST:PORT.")
     elif file_format := spec.weights:
         assert target.model
         source = provision.source = _locate(target, target.model, file_format)
@@ -144,6 +144,19 @@ def check(plan: Plan, target: Target, private: Private, dry: bool = False) -> Pr
         spec.require()
     _refuse_beyond_context(plan, provision)
     return provision
+
+
+def _inspect(provision: Provision, url: str, headers: dict[str, str], timeout_s: float) -> Server:
+    spec, target = provision.spec, provision.target
+    if spec is not registry.GRPC:
+        return inspect(url, headers, target.model, timeout_s, target.backend if spec.profile else None)
+    spec.require()
+    from macbench.backends.servers import grpc_server
+
+    server = grpc_server.inspect(url, headers, target.model, timeout_s)
+    if not target.engine.tokenizer:
+        provision.tokenizer = grpc_server.tokenizer(url, headers, timeout_s)
+    return server
 
 
 def _refuse_beyond_context(plan: Plan, provision: Provision) -> None:

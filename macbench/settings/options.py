@@ -126,14 +126,21 @@ def _header(text: str) -> str:
     return text
 
 
+_SCHEMES = ("http", "https", "grpc")
+
+
 def _url(text: str) -> str:
     """The API's base: without the endpoint's own path, and with /v1 unless another version is named."""
     parts = urlsplit(text if "://" in text else f"http://{text}")
-    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0 or re.search(r"[^!-~]", text):
+    if parts.scheme not in _SCHEMES or not parts.hostname or parts.port == 0 or re.search(r"[^!-~]", text):
         raise ValueError("expected an address such as http://127.0.0.1:8080")
     if parts.username:
         raise ValueError("pass credentials with --header or MACBENCH_API_KEY, not in the address")
-    path, named = re.subn(r"/(chat/completions|completions|models)$", "", parts.path.rstrip("/"))
+    if parts.scheme == "grpc":
+        if not parts.port or parts.path.strip("/") or parts.query:
+            raise ValueError("expected a host and a port, as in grpc://127.0.0.1:50051")
+        return f"grpc://{parts.netloc}"
+    path, named = re.subn(r"/(chat/completions|completions|messages|responses|models)$", "", parts.path.rstrip("/"))
     if not named and not re.search(r"/v\d", path):
         path += "/v1"
     return parts._replace(path=path, fragment="").geturl()
@@ -147,7 +154,7 @@ TEXTS = ("story", "article", "records", "code", "summary")
 _TABLE = [
     Option("model", "target", str, "MODEL", "Hugging Face id, repo:QUANT, folder, .gguf file or alias.", "repeat", ()),
     Option("backend", "target", str, "NAME", "mlx, llama.cpp or a server profile. Repeat for more.", "commas"),
-    Option("url", "target", _url, "URL", "A running OpenAI-compatible server. Repeat for more.", "repeat"),
+    Option("url", "target", _url, "URL", "A running server: http(s)://… or grpc://…. Repeat for more.", "repeat"),
     Option("all_models", "target", switch, "", "Every chat model of the server, or every one installed.",
            commands=("run", "compare", "sweep")),
     Option("quant", "target", str, "LIST", "Quantize the model: 4bit, 8bit, Q4_K_M, Q8_0, F16 and so on.", "commas"),
@@ -185,7 +192,8 @@ _TABLE = [
     Option("draft_tokens", "engine", _within(units.count, 64), "LIST", "Tokens drafted per step (3).", "commas"),
     Option("tokenizer", "engine", str, "MODEL", "The served model's tokenizer, for exact prompt lengths.", "repeat"),
     Option("trust_remote_code", "engine", switch, "", "Let a model run its own Python code.", commands=("run",)),
-    Option("endpoint", "engine", _choice("chat", "completions"), "LIST", "chat (default) or completions.", "commas"),
+    Option("endpoint", "engine", _choice("chat", "completions", "messages", "responses"), "LIST",
+           "chat (default), completions, messages or responses.", "commas"),
     Option("extra_body", "engine", _json_object, "JSON", "Fields to add to each request; null removes one.", "repeat"),
     Option("server_args", "engine", _arguments, "TEXT",
            "Added to a launched server's command. Each repeat makes a side.", "repeat"),

@@ -8,12 +8,11 @@ from collections import deque
 from time import monotonic_ns
 
 import msgspec
-import uvloop
 
 from macbench.backends.remote.dialects.dialect import Body
+from macbench.backends.remote.polled import Polled
 from macbench.backends.remote.wire import MOST_REDIRECTS, Connection, Origin
-from macbench.base.waits import nap_s
-from macbench.core.backend import Chunk, Request
+from macbench.core.backend import Request
 from macbench.core.records import BackendInfo, Done, Failure
 
 # Servers close idle connections after a few seconds, and a request that meets the closing would count as failed.
@@ -60,19 +59,18 @@ class _Exchange:
         return reader.own_chunks > self.most_chunks + notes or reader.characters > self.most_characters + 64 * notes
 
 
-class Http:
+class Http(Polled):
     def __init__(self, url: str, headers: dict[str, str], info: BackendInfo, body: Body, rivals: set[str]) -> None:
         """`rivals` are the other models that the server lists beside the one asked for."""
-        self._origin, self._info, self.body = Origin(url, headers), info, body
+        super().__init__()
+        self._origin, self._info, self.body = Origin(url, body.dialect.headers(headers)), info, body
         self._path, self._rivals, self._redirects = body.dialect.path, rivals, 0
         self.ends_unmarked = False
         self.refusal_headers: dict[bytes, bytes] = {}  # of the last reply that was no success
-        self._loop = uvloop.new_event_loop()
         self._idle: deque[Connection] = deque()
         self._exchanges: dict[int, _Exchange] = {}
         self._spares: set[asyncio.Task[None]] = set()
-        self._reuse, self._slots, self._polling = True, 1, False
-        self.events: list[Chunk | Done] = []
+        self._reuse, self._slots = True, 1
 
     def prepare(self, slots: int, tokens_per_slot: int) -> None:
         self._slots = slots
@@ -182,21 +180,6 @@ class Http:
         exchange.request.reasoning_characters = exchange.reader.reasoning_characters
         self.events.append(done)
         self._wake()
-
-    def _wake(self) -> None:
-        # Only once: uvloop would keep a second request to stop for the next time it runs.
-        if self._polling:
-            self._polling = False
-            self._loop.stop()
-
-    def poll(self, until_ns: int) -> list[Chunk | Done]:
-        timer = self._loop.call_later(nap_s(until_ns), self._wake)
-        self._polling = True
-        self._loop.run_forever()
-        timer.cancel()
-        events = self.events.copy()
-        self.events.clear()
-        return events
 
     def count_prompt(self, request: Request, timeout_s: float) -> int | None:
         """The server's count from a reply that is not streamed, for servers whose streams carry none."""

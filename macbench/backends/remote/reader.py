@@ -71,7 +71,7 @@ class ReplyReader(ABC):
             try:
                 event = _decode(data)
             except (ValueError, RecursionError):
-                event = _lenient(data)
+                event = lenient(data)
             if event is not None:
                 self._take(event, now)
             elif data != payload and len(data) > _MAX_SPANNING_BYTES:
@@ -102,6 +102,8 @@ class ReplyReader(ABC):
     def _output(self, text: str, thought: str, now: int) -> None:
         if thought:
             self.reasoning_characters += len(thought)
+        elif not text:
+            return
         if text and self.reasoning_characters and not self._done.visible_ns:
             self._done.visible_ns = now
         self.chunks += 1
@@ -109,6 +111,9 @@ class ReplyReader(ABC):
         self._out.append(Chunk(self._done.id, now, thought + text))
 
     def _timings(self, timings: Any) -> None:
+        """llama-server's own clock."""
+        if not timings:
+            return
         done = self._done
         done.drafted_tokens, done.accepted_tokens = count_at(timings, "draft_n"), count_at(timings, "draft_n_accepted")
         done.server_prefill_ms, done.server_decode_ms = (
@@ -132,7 +137,7 @@ class ReplyReader(ABC):
         if status != 200:
             done.error = f"HTTP {status}: {done.error or error_text(self._plain) or 'no message'}"
         elif self._plain.strip() and not self.chunks and not done.finish:
-            self._take(_lenient(self._plain), now)
+            self._take(lenient(self._plain), now)
             if not done.finish:
                 self._fail(f"the reply is not an event stream: {error_text(self._plain)}")
         elif b'"error"' in self._plain:
@@ -158,7 +163,7 @@ class ReplyReader(ABC):
             self._done.finish, self.unmarked_end = "length" if at_cap else "stop", True
 
 
-def _lenient(data: bytes) -> Any:
+def lenient(data: bytes) -> Any:
     """Python's own parser, for what strict JSON forbids and servers still send: NaN, and half a character."""
     try:
         return json.loads(data.decode(errors="replace"), strict=False)
@@ -195,4 +200,4 @@ def message_in(error: Any) -> str:
 
 
 def error_text(body: bytes) -> str:
-    return message_in(_lenient(body) or body[:2000].decode(errors="replace"))
+    return message_in(lenient(body) or body[:2000].decode(errors="replace"))

@@ -78,7 +78,7 @@ def inspect(
     """Check that the server answers, settle the model's name, and recognise the server unless `backend` names it."""
     server, inquiry, listing = _recognise(url, headers, timeout_s, backend)
     server.model = model or ""
-    _settle_model(server, listing.status, listing.body)
+    settle_model(server, listing.status, listing.body)
     if server.profile:
         server.facts = inquiry.facts(server.profile.read, server.listed_as or server.model)
     # Behind a proxy a server may go unrecognised, and still say where its model runs.
@@ -135,7 +135,7 @@ def _listing(origin: Origin, timeout_s: float) -> Answer:
         time.sleep(pause_s)
 
 
-def _settle_model(server: Server, status: int, body: bytes) -> None:
+def settle_model(server: Server, status: int, body: bytes) -> None:
     listed = server.listed
     default = server.profile.default_model if server.profile else None
     if server.model:

@@ -47,7 +47,7 @@ class Worker:
         self._sizings: dict[str, Sizing] = {}
         self.backend: Backend
         if job.server:
-            self.backend, load_s = _http(job, end_ids), job.start_s
+            self.backend, load_s = _connect(job, end_ids), job.start_s
         else:
             self.backend, load_s = _load_engine(job, end_ids)
         self.journal = Journal(channel.send, eager=not job.server)
@@ -158,7 +158,7 @@ class Worker:
                 self._send([])
 
 
-def _http(job: Load, end_ids: set[int]) -> Http:
+def _connect(job: Load, end_ids: set[int]) -> Backend:
     server = job.server
     assert server
     facts = dict(server.facts)
@@ -166,6 +166,11 @@ def _http(job: Load, end_ids: set[int]) -> Http:
     info = BackendInfo(engine=server.name, model=server.listed_as or server.model, device="unknown")
     info.versions, info.settings = versions, facts | {"endpoint": job.engine.endpoint}
     info.context_tokens, info.notes = job.context_tokens, server.profile.notes if server.profile else ""
+    if job.backend == registry.GRPC.name:
+        from macbench.backends.remote.grpc import Grpc
+
+        info.settings["endpoint"] = "grpc"
+        return Grpc(server.url, job.headers, info, job.engine, None if server.lists_model else server.listed[0])
     return Http(server.url, job.headers, info, request_body(server, job.engine, end_ids), server.rivals)
 
 

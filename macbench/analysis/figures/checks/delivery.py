@@ -14,6 +14,11 @@ from macbench.core.plan import Point
 from macbench.core.records import Prepared
 
 
+def is_served(prepared: Prepared) -> bool:
+    """By a server, whether that takes text or token ids."""
+    return not prepared.sizing.token_ids or "endpoint" in prepared.info.settings
+
+
 def peak_overlap(trials: list[Measured]) -> int:
     """The most answers that were being written at one moment."""
     return max(most_at_once((int(e.t_ns[0]), int(e.t_ns[-1])) for e in m.requests if len(e.t_ns)) for m in trials)
@@ -65,7 +70,7 @@ def queueing(
         streamed = median(0 if exchange.flaw == "held" else len(exchange.t_ns) for exchange in completed)
         waited = streamed >= 4
     if waited and 0 < overlap < streams:
-        served = not prepared.sizing.token_ids
+        served = is_served(prepared)
         message = f"At most {overlap} of {streams} answers were being written at once; the rest waited."
         if served and overlap == 1:
             message = f"The server serves one request at a time, so {streams - 1} of {streams} streams waited."

@@ -19,8 +19,9 @@ def findings(point: Point, trials: list[Measured], batch_asked: bool) -> Iterato
     if point.rate:
         yield from delivery.overload(point, trials)
     if not prepared.sizing.token_ids:
-        yield from prompts.lengths(point, completed, prepared, prepared.info.advice_on("context") or "")
         yield from streams.findings(completed)
+    if delivery.is_served(prepared):
+        yield from prompts.lengths(point, completed, prepared, prepared.info.advice_on("context") or "")
         yield from models.findings(trials, prepared.info.model)
         yield from delivery.findings(completed)
     if not point.task:

@@ -10,7 +10,7 @@ from macbench.backends.remote.reader import ReplyReader
 from macbench.core.backend import Request
 from macbench.core.records import Done
 
-_OPTIONAL = ("ignore_eos", "min_tokens", "logit_bias", "stream_options")
+_OPTIONAL = ("ignore_eos", "min_tokens", "logit_bias", "stream_options", "store")
 
 
 @dataclass(frozen=True)
@@ -19,7 +19,9 @@ class Dialect:
     fields: dict[str, Any]  # of every request
     prompt: Callable[[Request], dict[str, Any]]
     reader: type[ReplyReader]
+    other_cap: str | None = None  # for a server that refuses or ignores `max_tokens`
     templated: bool = True  # whether the server wraps the prompt in the model's chat template
+    headers: Callable[[dict[str, str]], dict[str, str]] = dict  # from those that the user gave
 
 
 class Body:
@@ -41,11 +43,13 @@ class Body:
         """Learn from a probe which fields this server takes. True if they changed."""
         before, error = dict(self.fields), probe.error or ""
         refused = probe.failure and probe.failure.status in (400, 422)
-        if overran or (refused and "max_completion_tokens" in error):
-            self.fields.setdefault("max_completion_tokens", "$max_tokens")
+        other_cap = self.dialect.other_cap
+        renamed = refused and other_cap and other_cap in error
+        if other_cap and (overran or renamed):
+            self.fields.setdefault(other_cap, "$max_tokens")
         if refused:
             for key in [key for key in _OPTIONAL if key in error] or _OPTIONAL[:3]:
                 self.fields.pop(key, None)
-            if "max_completion_tokens" in error:
-                self.fields.pop("max_tokens", None)
+        if renamed:
+            self.fields.pop("max_tokens", None)
         return self.fields != before

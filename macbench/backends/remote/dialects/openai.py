@@ -84,5 +84,5 @@ def _completion(request: Request) -> dict[str, Any]:
     return {"prompt": "\n\n".join(message.text for message in request.messages)}
 
 
-CHAT = Dialect("chat/completions", _FIELDS, _chat, ChoiceReader)
-COMPLETIONS = Dialect("completions", _FIELDS, _completion, ChoiceReader, templated=False)
+CHAT = Dialect("chat/completions", _FIELDS, _chat, ChoiceReader, "max_completion_tokens")
+COMPLETIONS = Dialect("completions", _FIELDS, _completion, ChoiceReader, "max_completion_tokens", templated=False)

@@ -1,0 +1,107 @@
+"""Anthropic's Messages."""
+
+from collections.abc import Mapping
+from itertools import takewhile
+from types import MappingProxyType
+from typing import Any
+
+from macbench.backends.remote.dialects.dialect import Dialect
+from macbench.backends.remote.reader import ReplyReader, count_at, field_at, lenient, text_in
+from macbench.core.backend import Message, Request, ToolCall
+
+_FINISHES = {"max_tokens": "length", "model_context_window_exceeded": "length", "tool_use": "tool_calls"}
+_PROMPT_COUNTS = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
+
+
+class MessageReader(ReplyReader):
+    _counts: Mapping[str, int] = MappingProxyType({})
+
+    def _event(self, event: dict[str, Any], now: int) -> None:
+        kind = event.get("type")
+        if kind == "content_block_delta" and type(delta := event.get("delta")) is dict:
+            text, thought = delta.get("text") or delta.get("partial_json"), delta.get("thinking")
+            self._output(text if type(text) is str else "", thought if type(thought) is str else "", now)
+        elif kind == "content_block_start":
+            self._block(event.get("content_block"), now)
+        elif kind == "message_start":
+            self._name(field_at(event, "message", "model"))
+            self._usage(field_at(event, "message", "usage"))  # its count of the output is a placeholder
+        elif kind == "message_delta":
+            self._end(event, field_at(event, "delta", "stop_reason"))
+        elif kind == "message_stop":
+            self.over = True
+        elif kind == "message":  # a reply that was not streamed
+            self._name(event.get("model"))
+            for block in blocks if type(blocks := event.get("content")) is list else ():
+                self._block(block, now)
+            self._end(event, event.get("stop_reason"))
+
+    def _block(self, block: Any, now: int) -> None:
+        if field_at(block, "type") == "tool_use":
+            self._done.called_tools = True
+            self._output(text_in(block.get("name")) + str(block.get("input") or ""), "", now)
+        else:
+            self._output(text_in(field_at(block, "text")), text_in(field_at(block, "thinking")), now)
+
+    def _end(self, event: dict[str, Any], reason: Any) -> None:
+        if reason:
+            self._done.finish = _FINISHES.get(str(reason), "stop")
+        self._usage(event.get("usage"))
+        self._done.output_tokens = count_at(event, "usage", "output_tokens") or self._done.output_tokens
+        self._timings(event.get("timings"))
+        self._counted_after = self.chunks
+
+    def _usage(self, usage: Any) -> None:
+        """Later counts replace earlier ones, which may be estimates. `input_tokens` leaves the cache out."""
+        given = {name: count for name in _PROMPT_COUNTS if (count := count_at(usage, name)) is not None}
+        counts = self._counts = {**given, **self._counts, **{name: count for name, count in given.items() if count}}
+        self._done.prompt_tokens = sum(counts.values()) or None
+        self._done.cached_tokens = counts.get("cache_read_input_tokens")
+
+
+def _prompt(request: Request) -> dict[str, Any]:
+    system = [message.content for message in takewhile(lambda message: message.role == "system", request.messages)]
+    turns: list[dict[str, Any]] = []
+    for message in request.messages[len(system) :]:
+        # There is no later system role, and moving such text to the front would spoil the prompt cache.
+        role, blocks = "assistant" if message.role == "assistant" else "user", _blocks(message)
+        if message.role == "tool" and turns and turns[-1]["content"][-1]["type"] == "tool_result":
+            turns[-1]["content"] += blocks
+        else:
+            turns.append({"role": role, "content": blocks})
+    for turn in turns:
+        if [block["type"] for block in turn["content"]] == ["text"]:
+            turn["content"] = turn["content"][0]["text"]
+    tools = [
+        {"name": f.name, "description": f.description or "", "input_schema": f.parameters or {"type": "object"}}
+        for f in (tool.function for tool in request.tools)
+    ]
+    return {"system": "\n\n".join(system) or None, "messages": turns, "tools": tools or None}
+
+
+def _blocks(message: Message) -> list[dict[str, Any]]:
+    if message.role == "tool":
+        return [{"type": "tool_result", "tool_use_id": message.tool_call_id or "", "content": message.content}]
+    blocks: list[dict[str, Any]] = []
+    if message.reasoning_content:
+        blocks.append({"type": "thinking", "thinking": message.reasoning_content, "signature": ""})
+    if message.content or not message.tool_calls:
+        blocks.append({"type": "text", "text": message.content})
+    return [*blocks, *map(_call, message.tool_calls)]
+
+
+def _call(call: ToolCall) -> dict[str, Any]:
+    text = call.function.arguments
+    arguments = lenient(text.encode() or b"{}")
+    # The protocol takes only an object, and a model's call is not always one.
+    given = arguments if type(arguments) is dict else {"arguments": text}
+    return {"type": "tool_use", "id": call.id, "name": call.function.name, "input": given}
+
+
+def _headers(given: dict[str, str]) -> dict[str, str]:
+    """Anthropic's own header for the key; other servers read either."""
+    key = given.get("Authorization", "").partition("Bearer ")[2]
+    return {"Anthropic-Version": "2023-06-01"} | ({"X-Api-Key": key} if key else {}) | given
+
+
+MESSAGES = Dialect("messages", {"max_tokens": "$max_tokens"}, _prompt, MessageReader, headers=_headers)

@@ -1,0 +1,28 @@
+"""An event loop that runs only while the controller polls, so that a backend needs no thread."""
+
+import uvloop
+
+from macbench.base.waits import nap_s
+from macbench.core.backend import Chunk
+from macbench.core.records import Done
+
+
+class Polled:
+    def __init__(self) -> None:
+        self._loop, self._polling = uvloop.new_event_loop(), False
+        self.events: list[Chunk | Done] = []
+
+    def _wake(self) -> None:
+        # Only once: uvloop would keep a second request to stop for the next time it runs.
+        if self._polling:
+            self._polling = False
+            self._loop.stop()
+
+    def poll(self, until_ns: int) -> list[Chunk | Done]:
+        timer = self._loop.call_later(nap_s(until_ns), self._wake)
+        self._polling = True
+        self._loop.run_forever()
+        timer.cancel()
+        events = self.events.copy()
+        self.events.clear()
+        return events
