@@ -3,9 +3,10 @@
 import os
 from collections.abc import Mapping
 
+RESIDENCY = "MLX_METAL_RESIDENCY_REFRESH_INTERVAL_MS"
 DEFAULTS = {
     # After about a second of rest macOS unwires the weights, and the next request waits while they are wired again.
-    "MLX_METAL_RESIDENCY_REFRESH_INTERVAL_MS": "500",
+    RESIDENCY: "500",
     # Or the watchdog ends long GPU work while the display is on.
     "AGX_RELAX_CDM_CTXSTORE_TIMEOUT": "1",
 }

@@ -2,6 +2,8 @@
 
 import contextlib
 import getpass
+import os
+import re
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -51,23 +53,28 @@ def doctor(as_json: AsJson = False) -> None:
     """Try every sensor and engine, and say how to fix what fails."""
     from macbench.backends.registry import ENGINES
     from macbench.report.terminal import line
-    from macbench.runner import doctor as examiner
+    from macbench.runner.doctor.diagnosis import diagnose
+    from macbench.runner.doctor.sensors import SUDOERS_GROUP
     from macbench.runner.execution import stoppable
 
-    console(stderr=True).print(line("Checking; this takes a few seconds and loads the chip briefly.", "dim"))
+    console(stderr=True).print(line("Checking; this takes under a minute and loads the chip briefly.", "dim"))
     with stoppable():
-        diagnosis = examiner.diagnose()
+        diagnosis = diagnose()
     if as_json:
         return print_json(diagnosis)
-    user = "USER"
+    user = SUDOERS_GROUP
     with contextlib.suppress(KeyError, OSError):
-        user = getpass.getuser()
+        # Under sudo the rule is still for the person. A name that sudoers would have to quote keeps the group.
+        name = os.environ.get("SUDO_USER") or getpass.getuser()
+        user = name if re.fullmatch(r"[a-z_][\w.-]*", name, re.ASCII) else user
     marks = {"ok": ("✓", "green"), "attention": ("!", "yellow"), "absent": ("-", "dim")}
     for check in diagnosis.checks:
         console().print(line(*marks[check.status]) + line(f" {check.name}: ", "bold") + line(check.detail))
-        advice, rule, arguments = check.fix.partition("USER ALL=")
+        advice, rule, arguments = check.fix.partition(f"{SUDOERS_GROUP} ALL=")
         for text in filter(None, [advice.strip(), rule and f"{user} ALL={arguments}"]):
             console().print(line(f"    {text}"), soft_wrap=True)
+    if diagnosis.not_as_assumed:
+        console().print(line(f"Not as macbench assumes: {'; '.join(diagnosis.not_as_assumed)}.", "yellow"))
     if any(check.name in ENGINES and check.status == "ok" for check in diagnosis.checks):
         console().print(line("Ready to measure: the `run` command comes next.", "bold"))
 

@@ -22,7 +22,7 @@ from macsim import libraries, programs
 from macsim.chip import Chip
 from macsim.engine import Engine
 
-_PROGRAMS = "usr/sbin/sysctl usr/sbin/ioreg usr/bin/pmset usr/bin/vm_stat usr/bin/caffeinate usr/bin/sudo bin/engine"
+_PROGRAMS = "usr/sbin/sysctl usr/sbin/ioreg usr/bin/pmset usr/bin/vm_stat usr/bin/caffeinate usr/bin/sudo"
 _LIBRARIES = [
     *(f"usr/lib/{name}.dylib" for name in ("libSystem.B", "libIOReport", "libobjc.A")),
     *(f"System/Library/Frameworks/{name}.framework/{name}" for name in ("CoreFoundation", "IOKit", "Metal")),
@@ -50,7 +50,13 @@ class Mac(Chip):
     @contextlib.contextmanager
     def installed(self, root, built):
         self.root, self.profiles, self.engines, self.commands = root, {}, [], []
-        names = [*_PROGRAMS.split(), *(["opt/homebrew/bin/macmon"] if self.macmon else [])]
+        self.mlx = Engine(self, ttft_ms=30, unwiring_gb=5)  # behind the package in site/
+        names = [
+            *_PROGRAMS.split(),
+            "bin/engine",
+            "bin/gpu_step",
+            *(["opt/homebrew/bin/macmon"] if self.macmon else []),
+        ]
         for name, target in (dict.fromkeys(names, "program") | dict.fromkeys(_LIBRARIES, "library")).items():
             (root / name).parent.mkdir(parents=True, exist_ok=True)
             (root / name).symlink_to(built / target)

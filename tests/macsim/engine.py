@@ -46,8 +46,10 @@ class Engine:
     pid: int = field(default_factory=os.getpid)
     port: int = 0
 
-    def __enter__(self):
+    def __post_init__(self):
         self.served, self._last_work = [], time.monotonic()
+
+    def __enter__(self):
         self._server = _Server(("127.0.0.1", self.port), _Handler)
         self._server.engine, self.url = self, f"http://127.0.0.1:{self._server.server_port}"
         threading.Thread(target=self._server.serve_forever, args=(0.02,), daemon=True).start()

@@ -131,3 +131,9 @@ def engine(mac, caller, name, port):
         mac.engines.append(started)
         caller.await_exit()
     yield ""
+
+
+def gpu_step(mac, caller):
+    mac.mlx.environment = caller.environment
+    mac.mlx.answer(0, 1, write=lambda _: None)
+    yield ""

@@ -1,0 +1,1 @@
+"""What `doctor` uses of MLX, running on the simulated GPU."""
