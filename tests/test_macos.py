@@ -127,6 +127,15 @@ def test_disturbances_are_findings(tmp_path, change, code):
     assert code in codes(point) and point["valid"] == (code != "slept")
 
 
+@pytest.mark.parametrize(("kind", "model"), [("air", "qwen3-1.7b"), ("max", "qwen3-4b")])
+def test_with_metal_the_default_model_suits_the_memory_and_presets_are_full_size(mac, monkeypatch, kind, model):
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    mac(kind)
+    plan = json.loads(cli("compare", "--dry-run", "--json").stdout)["plan"]
+    assert {target["model"] for target in plan["targets"]} == {model} and "cpu_sizes" not in codes(plan)
+    assert max(point["prompt_tokens"] for point in plan["targets"][0]["points"]) == 2048
+
+
 def test_system_memory_comes_from_vm_stat_and_sysctl(mac):
     mac()
     assert processes.system_memory() == (2**35, 1.5 * 2**20, 30 * 16384)

@@ -109,7 +109,7 @@ def _guards(a: PointSummary, b: PointSummary) -> Iterator[tuple[Finding, list[Me
         yield codes.UNEQUAL_WORK.of(message), [metric for metric in METRICS.values() if metric.needs_equal_answers]
     if unequal := _unequal_cache(a, b):
         yield codes.UNEQUAL_CACHE.of(unequal), [metric for metric in METRICS.values() if metric not in (DECODE, MEMORY)]
-    if len({(*e.rails, e.source.startswith("custom")) for e in (a.energy, b.energy) if e}) > 1:
+    if len({(*e.rails, e.custom) for e in (a.energy, b.energy) if e}) > 1:
         yield codes.UNLIKE_RAILS.of("Energy is not compared, because it was measured differently."), [ENERGY]
 
 

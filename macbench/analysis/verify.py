@@ -120,5 +120,5 @@ def _lacks(summary: Summary) -> Iterator[str]:
         yield "a record of mains power throughout"
     if not all(target.weights for target in summary.targets):
         yield "a pinned model: a server's weights cannot be hashed (let macbench launch it with --backend)"
-    if str(summary.conditions.get("power_source")).startswith("custom"):
+    if codes.CUSTOM_POWER.among(summary.findings):
         yield "one of Apple's own power sources"

@@ -8,7 +8,7 @@ from macbench.core.metrics import ENERGY, TTFT
 from macbench.core.plan import Point
 from macbench.core.summary import PointSummary, Summary
 from macbench.models.names import short
-from macbench.report import soak_tables, views
+from macbench.report import chip, soak_tables, views
 from macbench.report.table import Table
 
 
@@ -44,7 +44,15 @@ def groups(summaries: list[Summary]) -> list[Group]:
                     [model, f"{bits}-bit" if bits else "weights unknown", work.describe(), "CPU run" if on_cpu else ""],
                 )
             )
-            header = ["Machine and engine", "Output\ntok/s", "Decode\ntok/s", "TTFT\np50", "J/token", "Run"]
+            header = [
+                "Machine and engine",
+                "Output\ntok/s",
+                "Decode\ntok/s",
+                "TTFT\np50",
+                "J/token",
+                "Neural\nEngine",
+                "Run",
+            ]
             table = Table(
                 title,
                 header,
@@ -58,7 +66,7 @@ def groups(summaries: list[Summary]) -> list[Group]:
 def _row(summary: Summary, point: PointSummary) -> list[str]:
     estimated, energy = point.token_counts == "estimated", point.energy
     joules = figure(ENERGY.value(point))
-    if energy and energy.source.startswith("custom"):
+    if energy and energy.custom:
         joules += " (custom)"
     rates = [views.with_spread(rate, estimated) for rate in (point.output_tps, point.decode_tps)]
     return [
@@ -66,5 +74,6 @@ def _row(summary: Summary, point: PointSummary) -> list[str]:
         *rates,
         millis(TTFT.value(point)),
         joules,
+        chip.neural_engine(point) if chip.has_neural_engine(summary, point) else "-",
         Path(summary.run_dir).name,
     ]

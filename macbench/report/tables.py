@@ -21,6 +21,7 @@ from macbench.report.table import Table
 Row = dict[str, Any]
 _NESTED = ("findings", "turns", "trials", "settings", "params")
 _GAUGES = ("gpu_mhz", "gpu_active", "thermal", "temperature_c", "fan_rpm")
+_NAMED_GAUGES = ("gpu_temperature_c", "cpu_temperature_c", "gpu_capped", "system_w")
 _READINGS = ("thermal", "rss_bytes", "footprint_bytes", "system_used_bytes", "swap_used_bytes")
 
 
@@ -60,7 +61,16 @@ def columns(table: str, rows: list[Row]) -> list[str]:
             *("point", "trial", "due_s", "completed", "error", "prompt_tokens", "cached_tokens", "output_tokens"),
             *("counted_by", "ttft_ms", "tpot_ms", "latency_ms", "score", "prompt_sha256"),
         ],
-        "telemetry_rows": ["point", "trial", "t_s", "source", *(f"{rail}_w" for rail in RAILS), *_GAUGES, *_READINGS],
+        "telemetry_rows": [
+            "point",
+            "trial",
+            "t_s",
+            "source",
+            *(f"{rail}_w" for rail in RAILS),
+            *_GAUGES,
+            *_READINGS,
+            *_NAMED_GAUGES,
+        ],
     }
     return list(dict.fromkeys([*always[table], *(key for row in rows for key in row)]))
 
@@ -117,7 +127,7 @@ def telemetry_rows(analysis: Analysis) -> Iterator[Row]:
                         f"{rail}_w": joules * 1e9 / max(sample.elapsed_ns, 1) for rail, joules in sample.joules.items()
                     }
                     gauges = {key: getattr(sample, key) for key in _GAUGES}
-                    yield place | {"t_s": end_s, "source": name} | watts | gauges
+                    yield place | {"t_s": end_s, "source": name} | watts | gauges | sample.gauges
             for reading in measured.trial.all(Reading):
                 sizes = {key: getattr(reading, key) for key in _READINGS}
                 yield place | {"t_s": measured.at(reading.t_ns), "source": "system"} | sizes

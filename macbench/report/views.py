@@ -11,7 +11,7 @@ from macbench.core.findings import Finding
 from macbench.core.metrics import ENERGY, MEMORY, TTFT
 from macbench.core.summary import Interval, PointSummary, Summary, TargetSummary
 from macbench.models.names import short
-from macbench.report import names, overview, sides, soak_tables
+from macbench.report import chip, names, overview, sides, soak_tables
 from macbench.report.table import Table
 
 
@@ -108,6 +108,7 @@ def tables(summary: Summary) -> list[Table]:
     else:
         for target in summary.targets:
             found += _target(summary, target, [point for point in summary.points if point.label == target.label])
+    found += chip.tables(summary, {_name(point, row_name(summary, point)): point for point in summary.points})
     found += overview.tables(summary)
     return [table.trimmed() for table in found if table.rows]
 

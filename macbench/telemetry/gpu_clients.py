@@ -6,9 +6,8 @@ from collections import Counter
 from macbench.telemetry import darwin
 
 
-def _nanoseconds() -> Counter[tuple[int, str]]:
+def _nanoseconds(listing: str) -> Counter[tuple[int, str]]:
     """By process and client. WindowServer is left out: it is billed for other programs' long command buffers."""
-    listing = darwin.output("/usr/sbin/ioreg", "-r", "-c", "AGXDeviceUserClient", "-l", "-w", "0")
     used = Counter[tuple[int, str]]()
     for block in listing.split("+-o ")[1:]:
         creator = re.search(r'"IOUserClientCreator" = "pid (\d+), ([^"]*)"', block)
@@ -26,8 +25,9 @@ class OtherGpuTime:
         self._last, self._total_ns = Counter[tuple[int, str]](), 0
 
     def read_s(self, ours: set[int]) -> float | None:
-        if not (now := _nanoseconds()):
+        if not (listing := darwin.output("/usr/sbin/ioreg", "-r", "-c", "AGXDeviceUserClient", "-l", "-w", "0")):
             return None
+        now = _nanoseconds(listing)
         self._total_ns += sum(grown for (pid, _), grown in (now - self._last).items() if pid not in ours)
         self._last = now
         return self._total_ns / 1e9

@@ -71,9 +71,8 @@ def thermal(trials: list[Measured]) -> Thermal | None:
 def _other_gpu_use(trials: list[Measured]) -> Iterator[Finding]:
     used_s = span_s = 0.0
     for measured in trials:
-        states = measured.trial.all(Conditions)
-        if states and states[0].other_gpu_s is not None and states[-1].other_gpu_s is not None:
-            used_s += states[-1].other_gpu_s - states[0].other_gpu_s
+        if states := [state for state in measured.trial.all(Conditions) if state.other_gpu_s is not None]:
+            used_s += (states[-1].other_gpu_s or 0) - (states[0].other_gpu_s or 0)
             span_s += (states[-1].t_ns - states[0].t_ns) / 1e9
         start, end = measured.mark("idle_start"), measured.mark("idle_end")
         if start and end is not None and (share := measured.gauge("gpu_active", start, end) or 0) > _GPU_BUSY_AT_REST:
