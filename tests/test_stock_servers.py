@@ -14,7 +14,8 @@ from helpers import cli, codes, honest, measure
 import macbench
 from macbench.backends.servers import profiles
 from macbench.backends.servers.inquiry import values_at
-from macbench.backends.servers.server import Managed, chat_models, inspect
+from macbench.backends.servers.managed import Managed
+from macbench.backends.servers.server import chat_models, inspect
 from macbench.base import paths
 
 SINGLE = {"scenario": "single", "prompt_tokens": 24, "output_tokens": 8, "requests": 1}

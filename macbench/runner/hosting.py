@@ -7,7 +7,8 @@ from urllib.parse import urlsplit
 
 from macbench.backends.remote.wire import Origin
 from macbench.backends.servers.inquiry import Inquiry
-from macbench.backends.servers.server import Managed, Server
+from macbench.backends.servers.managed import Managed
+from macbench.backends.servers.server import Server
 from macbench.backends.servers.tenancy import Tenancy
 from macbench.core import codes
 from macbench.core.findings import Finding

@@ -5,7 +5,8 @@ import tempfile
 from collections.abc import Callable
 from urllib.parse import urlsplit
 
-from macbench.backends.servers.server import Managed, inspect, placeholders
+from macbench.backends.servers.managed import Managed
+from macbench.backends.servers.server import inspect, placeholders
 from macbench.base.errors import RunError
 from macbench.core.records import Event, Machine, Noted, Prepared
 from macbench.runner.hosting import Found, Host, Launched
