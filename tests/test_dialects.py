@@ -1,6 +1,7 @@
 """Messages and Responses: what is sent, what is read, and that real servers count as they do over chat."""
 
 import json
+import os
 import shutil
 import time
 
@@ -213,11 +214,14 @@ def test_timings_are_those_of_the_server(endpoint, monkeypatch):
     assert (point["prompt_tokens"], point["output_tokens"], point["token_counts"]) == (64, 32, "exact")
     assert point["ttft_ms"]["p50"] == pytest.approx(truth[-1][0] * 1e3, abs=25)
     assert point["decode_tps"]["value"] == pytest.approx(truth[-1][1], rel=0.05)
+    assert point["cache"]["cached_tokens"] == (0 if endpoint == "messages" else None)
     assert codes(point) <= {"machine_busy"} and seen[-1][0].startswith(f"POST /v1/{endpoint} ")
     assert seen[-1][1].get("X-Api-Key") == ("sk-the-key" if endpoint == "messages" else None)
 
 
-@pytest.mark.parametrize("backend", ["llama-server", "ollama"])
+@pytest.mark.parametrize(
+    "backend", ["llama-server", "ollama"] if os.environ.get("FULL_FAULT_TABLE") else ["llama-server"]
+)
 def test_a_real_server_counts_a_conversation_alike_in_every_protocol(backend, smol):
     if not shutil.which(backend):
         pytest.skip(f"{backend} is not on the PATH")

@@ -19,7 +19,7 @@ def exchanges(trial: Trial) -> list[Exchange]:
             usage.count_output(exchange)
         _join_reads(exchange)
     if as_text:
-        usage.count_prompts(found)
+        usage.count_prompts(found, prepared.info.settings.get("endpoint") if prepared else None)
         held.mark(found)
     return found
 

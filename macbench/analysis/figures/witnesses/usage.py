@@ -101,8 +101,12 @@ def _spread(exchange: Exchange) -> None:
         exchange.tokens = streamed * lengths / lengths.sum()
 
 
-def count_prompts(exchanges: list[Exchange]) -> None:
+def count_prompts(exchanges: list[Exchange], endpoint: str | None) -> None:
     """Some servers count only the part of a prompt that they had to read, and some say 0 cached whatever they reuse."""
+    # Responses requires the count, so a server that has none sends 0, even for the template that all prompts share.
+    if endpoint == "responses" and not any(exchange.cached_tokens for exchange in exchanges):
+        for exchange in exchanges:
+            exchange.cached_tokens = None
     told = [e for e in exchanges if e.done and e.done.prompt_tokens and e.sent.phase in ("prime", "measure")]
     for exchange in told:
         expected, cached = exchange.sent.prompt_tokens, exchange.cached_tokens or 0
