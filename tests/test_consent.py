@@ -119,6 +119,7 @@ def test_a_key_is_named_with_its_host_before_it_leaves(questions, remote, monkey
     monkeypatch.setenv("MACBENCH_API_KEY", "other")
     assert questions(url="https://models.invalid/v1?code=secret") == 0
     assert capsys.readouterr().err == "This run will send the key in MACBENCH_API_KEY to models.invalid.\n"
+    assert questions(url=REMOTE, all_models=True) == 0 and "Asking models.invalid" in capsys.readouterr().err
     assert questions(url="http://localhost:1") == 0 and not capsys.readouterr().err
 
 

@@ -3,7 +3,6 @@
 from typing import Any
 
 from macbench import api
-from macbench.backends import registry
 from macbench.base import units
 from macbench.base.errors import MacbenchError
 from macbench.cli.output import console, print_json
@@ -55,7 +54,7 @@ def show(kind: Kind, options: dict[str, Any], preset: Any, config: Any, out: Any
 
 def _address(target: Target, private: Private) -> str | None:
     """Without its query, which may hold a key."""
-    url = provision.address(target, registry.spec(target.backend).profile, private)
+    url = provision.address(target, private)
     return url and url.partition("?")[0]
 
 

@@ -1,16 +1,20 @@
 """What this machine and its servers have to offer: which models, on which backend, and under which names."""
 
 import shutil
+import sys
 from urllib.parse import urlsplit
 
 from macbench.backends import registry
 from macbench.backends.registry import EngineSpec
+from macbench.backends.remote.wire import is_loopback
 from macbench.backends.servers.server import Server, chat_models
 from macbench.base.errors import InputError
+from macbench.base.text import printable
 from macbench.core.plan import Target
 from macbench.models import llama
 from macbench.models.stores import chat, ollama
 from macbench.models.stores import registry as stores
+from macbench.planning.secrets import Private
 
 
 def backend_for(model: str | None) -> str:
@@ -28,13 +32,16 @@ def address(spec: EngineSpec, url: str | None) -> str | None:
     return spec.profile.url if spec.profile and not spec.profile.launch else url
 
 
-def offered(spec: EngineSpec, url: str | None, headers: dict[str, str]) -> list[str]:
+def offered(spec: EngineSpec, url: str | None, private: Private) -> list[str]:
     """The chat models of a running server, or else the installed ones that the backend takes."""
     if not (url := address(spec, url)):
         return installed(spec)
     if spec is registry.GRPC:
         raise InputError("A gRPC server has one model. Leave out --all-models.")
-    if found := chat_models(url, headers, spec.name if spec.profile else None):
+    if private.key_variable and not is_loopback(url):
+        notice = f"Asking {urlsplit(url).hostname} for its models, with the key in {private.key_variable}."
+        print(printable(notice), file=sys.stderr)
+    if found := chat_models(url, private.headers, spec.name if spec.profile else None):
         return found
     raise InputError("The server lists no chat model that it runs itself. Name one as MODEL.")
 

@@ -43,7 +43,7 @@ def _acts_of(target: Target, private: Private) -> Iterator[Act]:
     if target.engine.trust_remote_code:
         models = dict.fromkeys(filter(None, [target.model, target.engine.draft_model, target.engine.tokenizer]))
         yield from (Act(f"let {model} run its own Python code", "trust_remote_code" in from_file) for model in models)
-    if (url := address(target, profile, private)) and not is_loopback(url):
+    if (url := address(target, private)) and not is_loopback(url):
         chose_host = "url" in from_file if target.url else foreign
         yield from _sendings(target, private, url, chose_host)
 
@@ -51,7 +51,7 @@ def _acts_of(target: Target, private: Private) -> Iterator[Act]:
 def _sendings(target: Target, private: Private, url: str, chose_host: bool) -> Iterator[Act]:
     parts, from_file = urlsplit(url), private.from_file
     host = parts.netloc.rpartition("@")[2]
-    if parts.scheme != "https":
+    if not parts.scheme.endswith("s"):
         host += ", unencrypted"
     if private.key_variable:
         yield Act(f"send the key in {private.key_variable} to {host}", chose_host, always_told=True)

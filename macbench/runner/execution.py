@@ -10,7 +10,6 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 
-from macbench.backends import registry
 from macbench.backends.remote.wire import is_loopback
 from macbench.base.errors import MacbenchError, RunError
 from macbench.base.text import scrubbed
@@ -71,7 +70,7 @@ def _allow_open_files() -> None:
 
 
 def _is_local(target: Target, private: Private) -> bool:
-    url = provision.address(target, registry.spec(target.backend).profile, private)
+    url = provision.address(target, private)
     return not url or is_loopback(url)
 
 

@@ -7,7 +7,6 @@ from msgspec.structs import replace
 
 from macbench.backends import registry
 from macbench.backends.remote.wire import is_loopback
-from macbench.backends.servers.profiles import Profile
 from macbench.backends.servers.server import Server, inspect, program
 from macbench.base import units
 from macbench.base.errors import InputError
@@ -21,6 +20,7 @@ from macbench.models import llama, names
 from macbench.models.stores import hub, ollama
 from macbench.models.stores import registry as stores
 from macbench.models.stores.files import ModelFiles
+from macbench.planning import available
 from macbench.planning.secrets import Private
 from macbench.runner import refusals
 from macbench.telemetry.machine import usable_memory_bytes
@@ -95,11 +95,9 @@ def _locate(target: Target, name: str, file_format: str) -> ModelFiles:
     return source
 
 
-def address(target: Target, profile: Profile | None, private: Private) -> str | None:
+def address(target: Target, private: Private) -> str | None:
     """The real address of a server that is already running."""
-    if target.url:
-        return private.urls.get(target.url, target.url)
-    return profile.url if profile and not profile.launch else None
+    return available.address(registry.spec(target.backend), private.urls.get(target.url or "", target.url))
 
 
 def check(plan: Plan, target: Target, private: Private, dry: bool = False) -> Provision:
@@ -111,7 +109,7 @@ def check(plan: Plan, target: Target, private: Private, dry: bool = False) -> Pr
             f"--draft-model works with mlx and llama-server, not with {target.label}. Choose one of those."
         )
     refusals.check_streams(spec, target)
-    if url := address(target, profile, private):
+    if url := address(target, private):
         if not dry:
             provision.server = _inspect(provision, url, private.headers, plan.timeout)
             provision.findings += provision.server.findings
