@@ -25,8 +25,12 @@ WORKLOADS = [
 
 
 @functools.cache
+def stored_run():
+    return analyse(Path(__file__).parent.parent / "tests/data/released/176b016/compare-servers")
+
+
 def template():
-    return analyse(Path(__file__).parent.parent / "tests/data/released/176b016/compare-servers").summary
+    return stored_run().summary
 
 
 def point(label, params, factors):
@@ -63,7 +67,7 @@ def compared(random, noise, gain=1.0, drift=0.0, trials=4):
             places = np.array([[2 * n + (side != n % 2)] for n in range(trials)])
             factors = np.exp(random.normal(0, noise, (trials, 3)) + drift * places) * (1, gain if side else 1, 1)
             summary.points.append(point(target.label, params, factors))
-    stored = SimpleNamespace(quality=None, record=SimpleNamespace(plan=SimpleNamespace(margin=0.02)))
+    stored = SimpleNamespace(quality=None, ending=None, record=SimpleNamespace(plan=stored_run().stored.record.plan))
     summary.conclusions = list(compare.ask(SimpleNamespace(summary=summary, stored=stored)))
     return summary
 

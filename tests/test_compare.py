@@ -9,6 +9,7 @@ from virtual import VirtualBackend, simulate
 
 import macbench
 from macbench.analysis.questions import compare
+from macbench.analysis.ratios import Sides
 from macbench.core.plan import Point
 from macbench.planning import order
 from macbench.planning.resolve import make
@@ -31,8 +32,9 @@ def test_drift_is_flagged(tmp_path):
         )
         return macbench.load(folder)._analysis.summary.points[0]
 
-    assert [finding.code for finding in compare.drift(side(10, 13, 14, 17), side(11, 12, 15, 16))] == ["drift"]
-    assert not list(compare.drift(side(10, 11, 10, 11), side(11, 10, 11, 10)))
+    [found] = compare.drift([Sides(side(10, 13, 14, 17), side(11, 12, 15, 16))] * 3)
+    assert found.code == "drift" and "--cooldown" not in found.message
+    assert not list(compare.drift([Sides(side(10, 11, 10, 11), side(11, 10, 11, 10))]))
 
 
 def stored(tmp_path, tpot_ms, output_tokens=50, model="model"):

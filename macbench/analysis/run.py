@@ -12,7 +12,7 @@ import numpy as np
 
 from macbench.analysis.figures import conditions, energy, points
 from macbench.analysis.figures.trials import Measured, first_prepared, measure
-from macbench.analysis.questions import compare, curves, speed
+from macbench.analysis.questions import curves, likeness, speed
 from macbench.analysis.questions.registry import QUESTIONS
 from macbench.base import stats, units
 from macbench.base.errors import InputError, RunError
@@ -177,7 +177,7 @@ def _target(index: int, stored: StoredRun, everything: list[Measured], summaries
         weights=next(filter(None, (measured.trial.record.weights for measured in trials)), None),
         load_s=median(loads) if loads else None,
         first_request_ms=median(firsts) if firsts else None,
-        fidelity=compare.fidelity(index, plan, stored.quality),
+        fidelity=likeness.fidelity(index, plan, stored.quality),
     )
     if routing := next((r for measured in trials for r in measured.trial.all(Routing) if r.chosen), None):
         summary.experts = _experts(

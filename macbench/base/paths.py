@@ -26,6 +26,11 @@ def results_dir(given: str | Path | None = None) -> Path:
     return Path(given or os.environ.get("MACBENCH_RESULTS") or "results").expanduser()
 
 
+def is_shipped(kind: Literal["backends", "workloads"], name: str) -> bool:
+    path = yaml_files(kind).get(name)
+    return bool(path and not path.is_relative_to(config_dir()))
+
+
 def yaml_files(kind: Literal["backends", "workloads"]) -> dict[str, Path]:
     """Server profiles or presets by name. The user's own take precedence over the shipped ones."""
     in_wheel = _PACKAGE / "data" / kind

@@ -124,5 +124,10 @@ def clock(seconds: float) -> str:
     return f"{minutes}:{rest:02}"
 
 
+def listed(words: list[str]) -> str:
+    *rest, last = dict.fromkeys(words)
+    return f"{', '.join(rest)} and {last}" if rest else last
+
+
 def plural(amount: int, noun: str) -> str:
     return f"{amount:,} {noun}{'' if amount == 1 else 's'}"

@@ -123,13 +123,15 @@ DIFFERENT_MODELS = COMPARISONS.add("different_models", "warning", "The sides are
 PREFILL_PASS = COMPARISONS.add("prefill_pass", "note", "The engines were given the same number of prompt tokens a pass",
     "--prefill-step changes that for both, and --ubatch for llama.cpp alone, whose own default is 512.")
 QUALITY_UNKNOWN = COMPARISONS.add("quality_unknown", "warning", "Quality was not measured")
+QUALITY_IN_PROCESS = COMPARISONS.add("quality_in_process", "note",
+    "A launched server's quality was measured on its weights and cache type, in process")
 WEIGHTS_UNKNOWN = COMPARISONS.add("weights_unknown", "note", "A server's weights cannot be seen")
 UNEQUAL_WORK = COMPARISONS.add("unequal_work", "warning",
     "Answers differed in length, so throughput and energy are not compared")
 UNEQUAL_CACHE = COMPARISONS.add("unequal_cache", "warning",
     "The sides found different shares of the prompt cached, so only decode speed and memory are compared",
     "Give both sides a working prompt cache, or neither.")
-DRIFT = COMPARISONS.add("drift", "warning", "Speed changed steadily over the trials", "Raise --cooldown to lessen it.")
+DRIFT = COMPARISONS.add("drift", "warning", "Speed changed steadily over the trials")
 UNLIKE_POINTS = COMPARISONS.add("unlike_points", "note", "`diff` left out points that only one run has")
 UNLIKE_RAILS = COMPARISONS.add("unlike_rails", "warning", "Energy was measured differently, so it is not compared")
 ONE_TRIAL = COMPARISONS.add("one_trial", "warning", "One trial gives no interval", "Use --trials 3 or more.")

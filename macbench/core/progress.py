@@ -21,6 +21,9 @@ class Progress:
     def trial(self, title: str, point: Point, number: int, total: int) -> None:
         """A trial begins."""
 
+    def aside(self, title: str) -> None:
+        """Long work outside the trials begins."""
+
     def doing(self, text: str) -> None:
         """What the trial is busy with."""
 

@@ -85,6 +85,7 @@ class RunRecord(Struct, kw_only=True):
     machine: Machine
     versions: dict[str, str]
     inputs: dict[str, str] = {}  # what the plan's names stood for, which --resume must find unchanged
+    commands: dict[int, str] = {}  # by target, what a user would type to serve it with its settings
 
 
 class TrialRecord(Struct, kw_only=True):
@@ -95,6 +96,7 @@ class TrialRecord(Struct, kw_only=True):
     round: int
     visit: int
     weights: Weights | None = None
+    spent_s: float | None = None  # of the plan's budget, when it began
 
 
 class BackendInfo(Struct, kw_only=True):
@@ -229,6 +231,12 @@ class Routing(Record):
     chosen: list[list[list[list[int]]]]
 
 
+class Predicted(Record):
+    """How much of the fixed text a measure of quality has read. It is shown, and belongs to no trial."""
+
+    share: float
+
+
 class Noted(Record):
     finding: Finding
 
@@ -298,7 +306,9 @@ class Conditions(Record, kw_only=True):
             self.custom = (self.power_source or "").startswith("custom")
 
 
-Event = Loaded | Prepared | Sent | Chunks | Done | Reply | Mark | Held | EnginePeak | Routing | Noted | Ended
+Event = (
+    Loaded | Prepared | Sent | Chunks | Done | Reply | Mark | Held | EnginePeak | Routing | Predicted | Noted | Ended
+)
 Telemetry = Power | Reading | Conditions
 
 
@@ -317,4 +327,15 @@ class FidelityRecord(Struct, kw_only=True):
     from_source: dict[int, Divergence] = {}
     from_first: dict[int, Divergence] = {}
     other_vocabulary: list[int] = []
+    # Among three or more without their source, the most precise side is the yardstick, if that is not the first.
+    finest: int = 0
+    from_finest: dict[int, Divergence] = {}
+    unknown: list[int] = []  # sides that a finding here accounts for
     findings: list[Finding] = []
+
+
+class Ending(Struct):
+    """ending.json: why a run with a budget took no more rounds."""
+
+    reason: Literal["settled", "spent"]
+    spent_s: float

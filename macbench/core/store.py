@@ -19,12 +19,22 @@ import msgspec
 from macbench.base import paths
 from macbench.base.errors import InputError, RunError
 from macbench.core.plan import Point
-from macbench.core.records import FORMAT, Ended, Event, FidelityRecord, Record, RunRecord, Telemetry, TrialRecord
+from macbench.core.records import (
+    FORMAT,
+    Ended,
+    Ending,
+    Event,
+    FidelityRecord,
+    Record,
+    RunRecord,
+    Telemetry,
+    TrialRecord,
+)
 
 T = TypeVar("T")
 MANIFEST = "sha256.json"
 MAX_LINE_BYTES = 64 * 2**20
-RAW_FILE = re.compile(r"run\.json|quality\.json|trials/\d+/(trial\.json|events\.jsonl|telemetry\.jsonl|worker\.log)")
+RAW_FILE = re.compile(r"(run|quality|ending)\.json|trials/\d+/(trial\.json|events\.jsonl|telemetry\.jsonl|worker\.log)")
 _SEAL = b"\n<!-- sha256 %s -->\n"
 _encoder = msgspec.json.Encoder()
 _UNREADABLE = (msgspec.DecodeError, UnicodeError, RecursionError)
@@ -64,6 +74,7 @@ class StoredRun:
     trials: list[Trial]  # of a trial that was tried again on resuming, the last attempt
     quality: FidelityRecord | None
     unreadable: list[str]
+    ending: Ending | None = None
 
 
 def write_json(path: Path, value: Any) -> None:
@@ -238,7 +249,7 @@ def _read_lines(path: Path, decoder: "msgspec.json.Decoder[Any]") -> tuple[list[
 
 
 def read(folder: Path) -> StoredRun:
-    record, quality, unreadable = read_record(folder), None, []
+    record, unreadable = read_record(folder), list[str]()
     trials: dict[tuple[int, Point, int], Trial] = {}
     for path in sorted((p for p in folder.glob("trials/*") if p.name.isdigit()), key=lambda p: (len(p.name), p.name)):
         try:
@@ -250,9 +261,15 @@ def read(folder: Path) -> StoredRun:
             trials[trial.key] = trial
         elif any(path.glob("*.json*")):
             unreadable.append(f"trials/{path.name}")
-    if (folder / "quality.json").exists():
+
+    def optional(name: str, kind: type[T]) -> T | None:
         try:
-            quality = msgspec.json.decode((folder / "quality.json").read_bytes(), type=FidelityRecord)
+            return msgspec.json.decode((folder / name).read_bytes(), type=kind)
+        except FileNotFoundError:
+            return None
         except (OSError, *_UNREADABLE):
-            unreadable.append("quality.json")
-    return StoredRun(folder, record, list(trials.values()), quality, unreadable)
+            unreadable.append(name)
+            return None
+
+    quality, ending = optional("quality.json", FidelityRecord), optional("ending.json", Ending)
+    return StoredRun(folder, record, list(trials.values()), quality, unreadable, ending)

@@ -22,10 +22,13 @@ def weight_files(path: Path) -> list[Path]:
     return gguf_files(path) if path.is_file() else tensors.weight_files(path)
 
 
+def stamp(files: list[Path]) -> list[tuple[str, int, int]]:
+    return [(str(file), file.stat().st_size, file.stat().st_mtime_ns) for file in files if file.exists()]
+
+
 def remembered(kind: type[Answer], path: Path, find: Callable[[], Answer], *conditions: object) -> Answer:
     files = [*weight_files(path), path / "config.json"]
-    stamp = [(str(file), file.stat().st_size, file.stat().st_mtime_ns) for file in files if file.exists()]
-    key = hashlib.sha256(repr((kind.__name__, stamp, conditions)).encode()).hexdigest()[:32]
+    key = hashlib.sha256(repr((kind.__name__, stamp(files), conditions)).encode()).hexdigest()[:32]
     memo = paths.cache_dir() / f"described-{_VERSION}" / f"{key}.json"
     with contextlib.suppress(OSError, msgspec.DecodeError):
         return msgspec.json.decode(memo.read_bytes(), type=kind)

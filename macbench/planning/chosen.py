@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from macbench.base.errors import InputError
+from macbench.base.units import listed
 from macbench.core import codes
 from macbench.core.findings import Finding
 from macbench.settings.config import Settings
@@ -88,6 +89,6 @@ class Tally:
             if setting.origin != "preset" and (setting, backend) not in self._applied:
                 spelt = setting.option.flag if setting.origin == "flag" else f"{setting.option.name} in the config"
                 by_reason.setdefault(reason, {})[spelt] = None
-        for reason, (*others, last) in by_reason.items():
-            subject = f"{', '.join(others)} and {last} were" if others else f"{last} was"
+        for reason, names in by_reason.items():
+            subject = f"{listed(list(names))} {'were' if len(names) > 1 else 'was'}"
             yield codes.OPTION_UNUSED.of(f"{subject} not used: {reason}.")

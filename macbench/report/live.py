@@ -12,12 +12,17 @@ from macbench.base import units
 from macbench.core.findings import Finding
 from macbench.core.plan import Point
 from macbench.core.progress import Progress
-from macbench.core.records import Chunks, Done, Mark, Record, heat_rank
+from macbench.core.records import Chunks, Done, Mark, Predicted, Record, heat_rank
 from macbench.report.terminal import line, show_finding
 
 _BLOCKS = "▁▂▃▄▅▆▇█"
 _CHART_WIDTH = 50
 _PLAIN_EVERY_S = 30.0
+
+
+def _bar(share: float, text: str) -> Text:
+    filled = round(20 * share)
+    return line("━" * filled, "cyan") + line("─" * (20 - filled), "dim") + line(f" {text}")
 
 
 class LiveProgress(Progress):
@@ -29,6 +34,7 @@ class LiveProgress(Progress):
         self.warned: set[str] = set()
         self._title = self._doing = ""
         self._point = Point()
+        self._aside: float | None = None  # the share that is done, of work outside the trials
         self._number = self._total = self._ended = self._chunks = 0
         self._first: tuple[int, float] | None = None  # the first trial of this sitting, and when it began
         self._began = self._drawn = self._printed = 0.0
@@ -56,12 +62,20 @@ class LiveProgress(Progress):
 
     def trial(self, title: str, point: Point, number: int, total: int) -> None:
         self._title, self._point, self._number, self._total = title, point, number, total
+        self._aside = None
         self._began, self._measuring_since, self._ended = time.monotonic(), None, 0
         self._first = self._first or (number, self._began)
         if self._console.is_terminal:
             self._live.start()
         else:
             self.say(f"[{number}/{total}] {title}{self._time_left()}")
+
+    def aside(self, title: str) -> None:
+        self.say(title)
+        self._aside = 0.0
+        if self._console.is_terminal:
+            self._live.start()
+        self._draw()
 
     def doing(self, text: str) -> None:
         if not self._console.is_terminal and text.startswith(("cooling", "resting")) and text[:7] != self._doing[:7]:
@@ -74,6 +88,8 @@ class LiveProgress(Progress):
             if isinstance(record, Mark) and record.name in ("start", "end"):
                 self._measuring_since = self._printed = time.monotonic()
                 self._measuring_since = self._measuring_since if record.name == "start" else None
+            elif isinstance(record, Predicted):
+                self._advance(record.share)
             elif self._measuring_since is None:
                 continue
             elif isinstance(record, Done):
@@ -86,6 +102,12 @@ class LiveProgress(Progress):
                 self._decoding_ns += record.t_ns[-1] - self._last_chunk_ns.get(record.id, record.t_ns[0])
                 self._last_chunk_ns[record.id] = record.t_ns[-1]
                 self._chunks_of[record.id] = self._chunks_of.get(record.id, 0) + len(record.t_ns)
+
+    def _advance(self, share: float) -> None:
+        self._aside = share
+        if not self._console.is_terminal and share < 1:
+            self.say(f"  {share:.0%} of the text read")
+        self._draw()
 
     def tick(self, gauges: dict[str, float], thermal: str | None) -> None:
         self._gauges, self._thermal = gauges, thermal
@@ -152,15 +174,15 @@ class LiveProgress(Progress):
         return lines
 
     def _draw(self) -> None:
-        if self._live.is_started:
-            filled = round(20 * (self._number - 1 + self._share()) / self._total)
-            bar = (
-                line("━" * filled, "cyan")
-                + line("─" * (20 - filled), "dim")
-                + line(f" {self._number}/{self._total}{self._time_left()}")
-            )
+        if not self._live.is_started:
+            return
+        if self._aside is None:
+            share = (self._number - 1 + self._share()) / self._total
+            bar = _bar(share, f"{self._number}/{self._total}{self._time_left()}")
             lines = [line(self._title, "bold"), bar, line(self._status(), "dim"), *self._chart_lines()]
-            self._live.update(Text("\n", no_wrap=True, overflow="ellipsis").join(lines), refresh=True)
+        else:
+            lines = [_bar(self._aside, f"{self._aside:.0%}")]
+        self._live.update(Text("\n", no_wrap=True, overflow="ellipsis").join(lines), refresh=True)
 
     def close(self) -> None:
         self._live.stop()

@@ -5,14 +5,10 @@ import re
 from msgspec.structs import replace
 
 from macbench.base import units
+from macbench.base.units import listed as listed
 from macbench.core.plan import Point
 from macbench.core.summary import TargetSummary
 from macbench.models.names import short
-
-
-def listed(words: list[str]) -> str:
-    *rest, last = dict.fromkeys(words)
-    return f"{', '.join(rest)} and {last}" if rest else last
 
 
 def precision(target: TargetSummary) -> str | None:

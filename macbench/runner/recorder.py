@@ -37,7 +37,7 @@ class Recorder:
                 event.info = scrubbed(event.info, self._secrets)
         if self.writer:
             self.writer.events(events)
-            self._progress.records(events)
+        self._progress.records(events)
 
     def note(self, finding: Finding) -> None:
         self._progress.warn(finding)

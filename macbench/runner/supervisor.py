@@ -21,7 +21,7 @@ def supervise(rig: Rig) -> None:
         if "comparison" in plan.questions and plan.quality_tokens and not (rig.folder / "quality.json").exists():
             from macbench.runner import fidelity
 
-            rig.recorder.fidelity(fidelity.measure(rig))
+            rig.recorder.fidelity(fidelity.measure(rig, rig.supplies.provisions))
         for number, step in enumerate(order.searching(plan, holds) if plan.order == "search" else order.fixed(plan), 1):
             if ledger.wants(step):
                 label = f"{plan.targets[step.target].label} · {step.point.describe()}"

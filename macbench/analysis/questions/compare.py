@@ -2,20 +2,18 @@
 
 import math
 from collections.abc import Iterator
-from statistics import fmean
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from macbench.analysis import ratios
+from macbench.analysis.questions.likeness import Likeness
 from macbench.base import stats
 from macbench.core import codes
 from macbench.core.conclusions import Conclusion, Crossover, Scope, State, Winner
 from macbench.core.findings import Finding
 from macbench.core.metrics import DECODE, ENERGY, OUTPUT, PREFILL, TTFT, Metric
-from macbench.core.plan import Plan
-from macbench.core.records import FidelityRecord
-from macbench.core.summary import Comparison, Fidelity, PointSummary, Ratio, Summary, TargetSummary, Verdict
+from macbench.core.summary import Comparison, PointSummary, Ratio, Summary, Verdict
 
 if TYPE_CHECKING:
     from macbench.analysis.run import Analysis
@@ -26,9 +24,10 @@ _STATES: dict[Verdict, State] = {"a": "found", "b": "found", "tie": "absent", "i
 
 def ask(run: "Analysis") -> Iterator[Conclusion]:
     summary, first = run.summary, run.summary.targets[0].label
-    pairs = list(_pairs(summary, run.stored.quality))
+    likeness = Likeness(summary.targets, run.stored.record.plan, run.stored.quality)
+    pairs = list(_pairs(summary, likeness))
     summary.comparisons, findings = ratios.ratios(pairs, ratios.interleaved, run.stored.record.plan.margin)
-    summary.findings += [*findings, *(finding for pair in pairs for finding in drift(pair.a, pair.b))]
+    summary.findings += [*likeness.findings(), *findings, *drift(pairs)]
     for other in summary.targets[1:]:
         own = [comparison for comparison in summary.comparisons if comparison.b == other.label]
         ranked = [comparison for comparison in own if not comparison.refused]
@@ -40,20 +39,14 @@ def ask(run: "Analysis") -> Iterator[Conclusion]:
         yield from crossovers(ranked)
 
 
-def _pairs(summary: Summary, quality: FidelityRecord | None) -> Iterator[ratios.Sides]:
-    """The first side's points with each other side's. What qualifies a verdict goes into the summary's findings."""
+def _pairs(summary: Summary, likeness: Likeness) -> Iterator[ratios.Sides]:
+    """The first side's points with each other side's."""
     first = summary.targets[0]
     for index, other in enumerate(summary.targets[1:], 1):
-        divergence = quality.from_first.get(index) if quality else None
-        kl = fmean(divergence.kl) if divergence else None
-        refused, findings = equivalence(first, other, kl, bool(quality and index in quality.other_vocabulary))
-        summary.findings += findings
-        if refused:
-            summary.findings.append(codes.NOT_SAME_MODEL.of(refused))
         theirs = {point.params: point for point in summary.points if point.label == other.label}
         for point in summary.points:
             if point.label == first.label and point.params in theirs:
-                yield ratios.Sides(point, theirs[point.params], refused, kl)
+                yield ratios.Sides(point, theirs[point.params], likeness.refusal(index), likeness.kl(index))
 
 
 def _scope(comparisons: list[Comparison]) -> Scope:
@@ -106,92 +99,27 @@ def crossovers(ranked: list[Comparison]) -> Iterator[Crossover]:
     yield from (Crossover(state="absent", scope=_scope(own), first=first) for first, own in outright.items())
 
 
-def drift(a: PointSummary, b: PointSummary) -> Iterator[Finding]:
+def drift(pairs: list[ratios.Sides]) -> Iterator[Finding]:
+    """Only the largest, since one cause is behind them all."""
+    if changes := [(change, pair.a) for pair in pairs if (change := _change(pair.a, pair.b))]:
+        change, point = max(changes, key=lambda entry: abs(entry[0]))
+        message = f"Speed drifted by {change:+.0%} over the trials of {point.params.describe()}."
+        # Without a sensor there is nothing for a cool-down to wait for.
+        sensed = point.thermal and (point.thermal.worst or point.thermal.peak_temperature_c)
+        remedy = "Raise --cooldown to lessen it." if sensed and change < 0 else ""
+        yield codes.DRIFT.of(f"{message} Alternating the order cancels a steady drift.", remedy)
+
+
+def _change(a: PointSummary, b: PointSummary) -> float | None:
     rows = [
         (1.0, side, 2 * n + (side != n % 2), math.log(value))
         for side, point in enumerate((a, b))
         for n, trial in enumerate(point.trials)
         if (value := trial["output_tps"])
     ]
-    if len(rows) >= 6:
-        table = np.array(rows, np.float64)
-        (_, _, slope), (_, _, error), df = stats.least_squares(table[:, :3], table[:, 3])
-        if abs(change := math.expm1(slope * table[:, 2].max())) > _DRIFT and abs(slope) > stats.t_95(df) * error:
-            message = f"Speed drifted by {change:+.0%} over the trials of {a.params.describe()}."
-            yield codes.DRIFT.of(f"{message} Alternating the order cancels a steady drift.")
-
-
-def fidelity(index: int, plan: Plan, quality: FidelityRecord | None) -> Fidelity | None:
-    if not quality or not quality.nll.get(index):
+    if len(rows) < 6:
         return None
-
-    def perplexity(nll: list[float]) -> float:
-        return math.exp(min(fmean(nll), 50))
-
-    from_source = index in quality.from_source
-    divergence = quality.from_source.get(index) or quality.from_first.get(index)
-    return Fidelity(
-        against="source" if from_source else plan.targets[0].label if divergence else None,
-        kl=fmean(divergence.kl) if divergence else None,
-        top1=fmean(divergence.same_top) if divergence else None,
-        perplexity=perplexity(quality.nll[index]),
-        source_perplexity=perplexity(quality.source_nll) if quality.source_nll and from_source else None,
-    )
-
-
-def most_kl(bits_per_weight: float) -> float:
-    """Beyond what quantizing explains. A 135M model, which suffers most, gives 0.005 at 8 bits and 0.5 at 4."""
-    return 0.25 if bits_per_weight >= 8 else 1.2 if bits_per_weight >= 4 else math.inf
-
-
-def equivalence(
-    a: TargetSummary, b: TargetSummary, kl: float | None, other_vocabulary: bool
-) -> tuple[str | None, list[Finding]]:
-    """Why the two must not be ranked, if so, and how a verdict on them is qualified."""
-    if not a.weights or not b.weights:
-        message = f"Whether {a.label} and {b.label} hold the same weights cannot be seen through a server."
-        return None, [codes.WEIGHTS_UNKNOWN.of(message)]
-    sizes = sorted(side.weights.parameters for side in (a, b) if side.weights)
-    bits = sorted(side.weights.bits_per_weight for side in (a, b) if side.weights)
-    # An output head that one format stores twice is up to a quarter of a small model.
-    alike = not other_vocabulary and sizes[1] <= 1.3 * sizes[0]
-    if not alike and a.backend == b.backend:
-        return None, [
-            codes.DIFFERENT_MODELS.of(
-                f"{a.label} and {b.label} are different models, so speed says nothing about which is better."
-            )
-        ]
-    for side in (a, b):
-        if (
-            side.weights
-            and side.fidelity
-            and side.fidelity.against == "source"
-            and (side.fidelity.kl or 0) > most_kl(side.weights.bits_per_weight)
-        ):
-            return f"The build for {side.label} is not the model it was made from (KL {side.fidelity.kl:.2f}).", []
-    if not alike or (kl or 0) > most_kl(bits[0]):
-        evidence = f"KL {kl:.2f} between them" if kl and alike else "their size or vocabulary differs"
-        return f"{a.label} and {b.label} are not running the same model ({evidence}).", []
-    return None, list(_qualifications(a, b, kl))
-
-
-def _qualifications(a: TargetSummary, b: TargetSummary, kl: float | None) -> Iterator[Finding]:
-    assert a.weights and b.weights
-    if kl is None:
-        yield codes.QUALITY_UNKNOWN.of(
-            f"The quality of {a.label} against {b.label} was not measured, so the faster may be the worse."
-        )
-    elif kl < 0.02:
-        return
-    lighter, heavier = sorted((a, b), key=lambda side: side.weights.bits_per_weight if side.weights else 0)
-    assert lighter.weights and heavier.weights
-    low, high = lighter.weights.bits_per_weight, heavier.weights.bits_per_weight
-    if high > 1.05 * low:
-        message = f"{lighter.label} has {low:.2f} bits per weight and {heavier.label} {high:.2f}"
-        caveat = "" if a.backend == b.backend else ", so speed is not down to the engine alone"
-        yield codes.PRECISION_DIFFERS.of(f"{message}{caveat}.")
-    if kl is not None and a.fidelity and b.fidelity:
-        message = f"{a.label} and {b.label} predict differently (KL {kl:.3f})"
-        if a.fidelity.against == b.fidelity.against == "source":
-            message += f"; {(a if (a.fidelity.kl or 0) < (b.fidelity.kl or 0) else b).label} is closer to the source"
-        yield codes.QUALITY_DIFFERS.of(f"{message}.")
+    table = np.array(rows, np.float64)
+    (_, _, slope), (_, _, error), df = stats.least_squares(table[:, :3], table[:, 3])
+    change = math.expm1(slope * table[:, 2].max())
+    return change if abs(change) > _DRIFT and abs(slope) > stats.t_95(df) * error else None

@@ -296,6 +296,7 @@ class Mlx:
     def logits(self, ids: list[int], step: int) -> Iterator[NDArray[np.float32]]:
         """The scores for each next token, `step` positions at a time."""
         cache = kv.make_prompt_cache(self.model)
+        maybe_quantize_kv_cache(cache, 0, KV_GROUP, _KV_BITS[self._engine.kv_type])
         for start in range(0, len(ids), step):
             yield np.array(self.model(mx.array([ids[start : start + step]]), cache=cache)[0].astype(mx.float32))
 

@@ -20,7 +20,7 @@ from macbench.base.errors import InputError, MacbenchError
 from macbench.core.abilities import CountsMemory, Predicts, Routes
 from macbench.core.backend import Backend
 from macbench.core.plan import Point
-from macbench.core.records import BackendInfo, EnginePeak, Loaded, Mark, Noted, Prepared, Routing, Sizing
+from macbench.core.records import BackendInfo, EnginePeak, Loaded, Mark, Noted, Predicted, Prepared, Routing, Sizing
 from macbench.models import tokenizer as tokenizers
 from macbench.runner.worker import calibration
 from macbench.runner.worker.commands import Command, Failed, Finish, Load, Measure, Predict, Prepare, Ready, Recheck
@@ -152,10 +152,12 @@ class Worker:
         ids = ids[: min(unscored + order.tokens + 1, self._job.context_tokens or 2**20)]
         np.save(f"{order.path}.ids.npy", ids[unscored:])
         with open(order.path, "wb") as file:
+            read = 0
             for logits in self.backend.logits(ids[:-1], _PREDICT_STEP):
                 file.write(logits[unscored:].astype(np.float32).tobytes())
                 unscored = max(unscored - len(logits), 0)
-                self._send([])
+                read += len(logits)
+                self._send([Predicted(read / (len(ids) - 1))])
 
 
 def _connect(job: Load, end_ids: set[int]) -> Backend:
