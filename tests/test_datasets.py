@@ -35,6 +35,8 @@ TWO_PROMPTS = {
     "nested.json": {"result": {"count": 2, "items": RECORDS}},
     "viewer.json": {"features": [{"name": "prompt"}], "rows": [{"row_idx": 0, "row": row} for row in RECORDS]},
     "nan.json": [row | {"score": float("nan")} for row in RECORDS],
+    "fenced.csv": f"```csv\nprompt\n{ONE}\n{TWO}\n```\n",
+    "fenced.json": f"```json\n{json.dumps(RECORDS, indent=1)[:-2]},\n]\n```",
     "list.txt": json.dumps([ONE, TWO]),
     "indented.txt": json.dumps([ONE, TWO], indent=2),
     "tabs.txt": FRAME.to_csv(sep="\t", index=False),

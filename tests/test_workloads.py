@@ -21,7 +21,8 @@ from macbench.models.stores import hub
 from macbench.workloads import datasets
 from macbench.workloads.sources import prose, rows
 from macbench.workloads.sources.items import Item
-from macbench.workloads.sources.prompts import Openings, Prompts
+from macbench.workloads.sources.openings import Openings
+from macbench.workloads.sources.prompts import Prompts
 from macbench.workloads.sources.sizer import PromptSizer, user
 from macbench.workloads.tasks import layouts, ruler, scoring
 from macbench.workloads.tasks.quizzes import QUIZZES

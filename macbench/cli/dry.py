@@ -18,7 +18,7 @@ from macbench.workloads import datasets
 def show(kind: Kind, options: dict[str, Any], preset: Any, config: Any, out: Any, resume: Any, as_json: bool) -> None:
     plan, private, _ = api.planned(kind, options, preset, config, out, resume, identify())
     points = [point for target in plan.targets for point in target.points]
-    for name in filter(None, dict.fromkeys(map(datasets.file_of, points))):
+    for name in filter(None, dict.fromkeys(datasets.file_of(point) for point in points if not point.replay)):
         datasets.check(name)
     findings, downloads = list(plan.findings), dict[str, int | None]()
     for target in plan.targets:

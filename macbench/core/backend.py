@@ -1,6 +1,6 @@
 """The contract between the controller and a backend."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Literal, Protocol
 
 from msgspec import Struct
@@ -43,9 +43,6 @@ class Message(Struct, frozen=True, omit_defaults=True):
     name: str | None = None
     reasoning_content: str | None = None
 
-    def __getitem__(self, key: Literal["content"]) -> str:
-        return self.content
-
     @property
     def text(self) -> str:
         """All that a model has to read of it."""
@@ -65,6 +62,8 @@ class Request(Struct, kw_only=True):
     planned_cached: int = 0
     checkpoints: tuple[int, ...] = ()  # the lengths of this prompt that later requests start from, in order
     turn: int | None = None
+    follows: int | None = None  # the earlier turn whose prompt holds `planned_cached`
+    stranded_tokens: int = 0  # the same as in that turn, but after an opening that has changed
     sha256: str = ""
     subtask: str | None = None
     reasoning_characters: int = 0  # set by a backend that streams reasoning ahead of the answer
@@ -107,7 +106,7 @@ def wait_until(until_ns: int) -> list[Chunk | Done]:
     return []
 
 
-def shared_length(first: list[int], second: list[int]) -> int:
+def shared_length(first: Sequence[object], second: Sequence[object]) -> int:
     """Engines call this on the clock, so whole blocks are compared first."""
     start, end = 0, min(len(first), len(second))
     while start < end and first[start : start + _BLOCK] == second[start : start + _BLOCK]:

@@ -34,6 +34,8 @@ CACHE_MISSED = WORK.add("cache_missed", "warning", "Less was cached than planned
     "The cache may be off, too small, or unable to rewind this model.")
 CACHE_UNREPORTED = WORK.add("cache_unreported", "warning", "The server does not say what was cached",
     "Judge it by TTFT.")
+OPENING_CHANGED = WORK.add("opening_changed", "warning", "A replayed client changed the start of its own prompts",
+    "Keep dates, ids and the list of tools fixed; in Claude Code, set CLAUDE_CODE_ATTRIBUTION_HEADER=0.")
 TOKENS_ESTIMATED = WORK.add("tokens_estimated", "warning", "No usable counts, so rates are estimates",
     "Give --tokenizer.")
 TOKENS_UNCOUNTABLE = WORK.add("tokens_uncountable", "warning", "No usable counts, so rates are withheld",
@@ -155,6 +157,8 @@ DATASET = INPUTS.add("dataset", "note", "How many records a data set has")
 RECORDS_SKIPPED = INPUTS.add("records_skipped", "warning", "Records of a data set could not be used")
 TEXT_UNSENT = INPUTS.add("text_unsent", "warning", "Part of the records' text did not reach the model",
     "If it is part of the prompt, put it under `prompt`, `context` or `system`.")
+TOOLS_AS_TEXT = INPUTS.add("tools_as_text", "warning", "The server refused tools, so they were sent as plain text",
+    "Use a model that can call tools.")
 NOT_UNICODE = INPUTS.add("not_unicode", "warning", "A data set was read as Windows-1252",
     "If that reads wrong, save the file as UTF-8.")
 RECORDS_TOO_LONG = INPUTS.add("records_too_long", "warning", "Records did not fit the context or --prompt-tokens")

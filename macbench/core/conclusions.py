@@ -12,6 +12,7 @@ from macbench.core.plan import Point
 State = Literal["found", "absent", "undetermined"]
 SoakPhase = Literal["decode", "prefill"]
 SoakFigure = Literal["burst_tps", "sustained_tps", "sustained_j_per_token"]
+Cause = Literal["off", "no_rewind", "off_or_no_rewind", "blocks", "partial", "opening"]
 
 
 class Scope(Struct):
@@ -119,4 +120,30 @@ class Knee(_Conclusion, kw_only=True):
     peak_load: float | None
 
 
-Conclusion = Speed | Suite | Score | Context | Winner | Crossover | Slowdown | Lead | Holds | Knee
+class Wait(_Conclusion, kw_only=True):
+    """The time that one pass through a conversation keeps its user waiting."""
+
+    turns: int = 0
+    total_s: float | None = None
+    low_s: float | None = None
+    high_s: float | None = None
+    reading_s: float | None = None
+    writing_s: float | None = None
+    median_turn_s: float | None = None
+    worst_turn_s: float | None = None
+    worst_turn: int | None = None
+    joules: float | None = None
+
+
+class CacheLoss(_Conclusion, tag="cache_loss", kw_only=True):
+    """What one pass read that a perfect cache would have held. Absent: all that could be reused was."""
+
+    cause: Cause | None = None
+    inferred: bool = False  # from TTFT, where the server reports no reuse
+    turns: int = 0
+    tokens: float | None = None
+    seconds: float | None = None
+    block_tokens: int | None = None
+
+
+Conclusion = Speed | Suite | Score | Context | Winner | Crossover | Slowdown | Lead | Holds | Knee | Wait | CacheLoss

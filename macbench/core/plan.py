@@ -1,5 +1,6 @@
 """The resolved plan: what will be measured, on what, and how often."""
 
+from textwrap import shorten
 from typing import Any, Literal
 
 from msgspec import Struct
@@ -9,7 +10,7 @@ from macbench.core.findings import Finding
 
 Kind = Literal["run", "compare", "soak", "sweep"]
 Order = Literal["rounds", "interleaved", "search"]
-Question = Literal["speed", "comparison", "soak", "curve"]
+Question = Literal["conversation", "speed", "comparison", "soak", "curve"]
 # All that a command means once it is planned: the order of its trials, and what is asked of them.
 COMMANDS: dict[Kind, tuple[Order, tuple[Question, ...]]] = {
     "run": ("rounds", ("speed",)),
@@ -21,6 +22,8 @@ Scenario = Literal["single", "batch", "server"]
 URL_BACKEND = "http"
 # Distinct prompt bodies in a trial, and so the size of one pass in the steady-state search.
 PASS_SIZE = 64
+# What the user says in each turn of a generated conversation.
+TURN_TOKENS = 48
 # Sequences that an engine runs at once under open-loop arrivals, unless --slots says otherwise.
 OPEN_LOOP_SLOTS = 16
 # The size of each type of KV cache against a 16-bit one.
@@ -47,6 +50,26 @@ class Point(Struct, frozen=True, kw_only=True):
     task: str | None = None
     requests: int | None = None
     duration_s: float | None = None
+    prompt: str | None = None
+    verbatim: bool = False
+    replay: str | None = None
+    depth: int | None = None  # tokens that are in the cache before the prompt
+    tool_tokens: int | None = None  # the mean size of a tool's result, which makes `turns` an agent's
+
+    @property
+    def is_generated(self) -> bool:
+        """Whether its prompts are made to the length that it names."""
+        return not (self.task or self.dataset or self.prompt or self.replay)
+
+    @property
+    def is_conversation(self) -> bool:
+        """A replay at a rate is a trace, whose requests stand alone."""
+        return bool(self.turns or (self.replay and not self.rate))
+
+    @property
+    def source(self) -> tuple[str | None, ...]:
+        """The same for all points that draw on the same records."""
+        return self.dataset, self.task, self.prompt, self.replay
 
     @property
     def is_ruler(self) -> bool:
@@ -58,8 +81,8 @@ class Point(Struct, frozen=True, kw_only=True):
 
     @property
     def work(self) -> "Point":
-        """The point without its stop rule. Two points with the same work can be compared."""
-        return replace(self, requests=None, duration_s=None)
+        """Without its stop rule, unless that cuts a replay. Two points with the same work can be compared."""
+        return replace(self, requests=self.requests if self.replay else None, duration_s=None)
 
     @property
     def shape(self) -> "Point":
@@ -79,12 +102,16 @@ class Point(Struct, frozen=True, kw_only=True):
             load = f"server {self.rate:g}/s"
         else:
             load = "single" if self.scenario == "single" else f"{self.scenario} ×{self.concurrency}"
-        source = (self.task or self.dataset or "").rsplit("/", 1)[-1]
+        source = (self.task or self.dataset or self.replay or "").rstrip("/").removesuffix("/manifest.json")
+        source = f'"{shorten(self.prompt, 24, placeholder="…")}"' if self.prompt else source.rsplit("/", 1)[-1]
         sizes = f"{self.prompt_tokens or ''}" if source else f"{self.prompt_tokens}→{self.output_tokens}"
         extras = [
             "" if self.text == "story" else self.text,
             f"hit {self.cache_hit:g}" if self.cache_hit else "",
             f"{self.turns} turns" if self.turns else "",
+            "with tools" if self.tool_tokens else "",
+            f"depth {self.depth}" if self.depth else "",
+            "verbatim" if self.verbatim else "",
         ]
         return " ".join(filter(None, [load, source, sizes, *extras]))
 
@@ -170,6 +197,8 @@ class Plan(Struct, kw_only=True):
     def __post_init__(self) -> None:
         if not self.questions:
             order, self.questions = COMMANDS[self.kind]
+            if any(point.is_conversation for target in self.targets for point in target.points):
+                self.questions = ("conversation", *self.questions)
             self.order = "search" if self.search else order
 
     @property

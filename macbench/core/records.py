@@ -122,6 +122,8 @@ class Sizing(Struct, kw_only=True):
     overhead_tokens: int = 0  # what the template adds
     head_tokens: int = 0  # the part of that which precedes the text, and so may be cached
     tokens_per_word: float | None = None  # stands in for a tokenizer
+    tokens_per_byte: float | None = None  # likewise, for text that spaces do not divide into words
+    tools: Literal["read", "ignored", "refused"] | None = None  # what it does with them, if the point has any
     token_ids: bool = False  # the backend takes and returns ids, so every count is exact
     templated: bool = False  # macbench puts even generated text in the chat template, for a model that needs it
     history_tokens: int | None = None  # the overhead when a server is sent a prefix as an earlier exchange
@@ -135,9 +137,19 @@ class Loaded(Record):
     load_s: float | None
 
 
+class Work(Struct):
+    """What one pass through a replay asks for."""
+
+    prompt_tokens: int
+    new_tokens: int  # those that no cache can hold
+    output_tokens: int
+    last_due_s: float | None  # of a trace
+
+
 class Prepared(Record):
     info: BackendInfo
     sizing: Sizing
+    work: Work | None = None
 
 
 class Sent(Record):
@@ -150,6 +162,8 @@ class Sent(Record):
     sha256: str
     planned_cached: int = 0
     turn: int | None = None
+    follows: int | None = None  # the earlier turn whose prompt holds `planned_cached`
+    stranded_tokens: int = 0  # the same as in that turn, but after an opening that has changed
 
 
 class Chunks(Record):

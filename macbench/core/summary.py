@@ -95,9 +95,28 @@ class Cache(Struct):
 class Turn(Struct):
     turn: int
     prompt_tokens: float
-    planned_tokens: float
+    planned_tokens: float  # what a perfect cache would reuse
     cached_tokens: float | None
     ttft_ms: float | None
+    output_tokens: float | None = None
+    decode_tps: float | None = None
+    latency_ms: float | None = None
+    inferred_cached_tokens: float | None = None  # from TTFT, where the server reports no reuse
+
+
+class Latencies(Struct):
+    mean: float
+    p50: float
+    p95: float
+
+
+class Agentperf(Struct, kw_only=True):
+    """A conversation's figures under the names and definitions of agentperf-local."""
+
+    output_tokens_per_second: float | None
+    end_to_end_output_tokens_per_second: float | None
+    latency_distributions_ms: dict[str, Latencies]
+    measured_duration_ms: float
 
 
 class TaskScore(Struct, kw_only=True):
@@ -167,6 +186,7 @@ class PointSummary(Struct, kw_only=True):
     thermal: Thermal | None
     cache: Cache | None
     turns: list[Turn]
+    agentperf: Agentperf | None = None
     quality: TaskScore | None
     steady_state: SteadyState | None
     settings: dict[str, Any]

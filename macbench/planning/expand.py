@@ -8,13 +8,13 @@ from macbench.base.errors import InputError
 from macbench.core.plan import Point
 from macbench.planning.chosen import Layer, Tally, check_size, layer, scoped, without
 from macbench.settings.config import Settings
-from macbench.workloads import datasets
+from macbench.workloads import datasets, recordings
 from macbench.workloads.tasks.quizzes import QUIZZES
 
 _LOAD_KEYS = {"batch_size": "batch", "concurrency": "server", "rate": "server"}
-_SOURCES = ("task", "turns", "cache_hit")
+_SOURCES = ("task", "turns", "cache_hit", "depth", "replay")
 # These decide whether the others apply, so they are multiplied first.
-_DECIDING = ("scenario", "task", "dataset", "turns")
+_DECIDING = ("replay", "task", "scenario", "dataset", "prompt", "turns")
 
 
 def select(workloads: list[Layer], given: Layer, focus: bool) -> list[Layer]:
@@ -30,9 +30,11 @@ def select(workloads: list[Layer], given: Layer, focus: bool) -> list[Layer]:
     displaced: list[str] = []
     for rivals in (("requests", "duration"), ("concurrency", "rate")):
         displaced += rivals if given.keys() & rivals else ()
-    if "task" in given:
+    if "replay" in given:
+        displaced += ["output_tokens", "requests"]
+    elif "task" in given:
         displaced += ["prompt_tokens", "output_tokens", "requests", "cache_hit", "turns", "text"]
-    elif "dataset" in given:
+    elif given.keys() & {"dataset", "prompt"}:
         displaced += ["prompt_tokens", "text"]
     selected = []
     for scenario in dict.fromkeys(scenarios):
@@ -80,7 +82,7 @@ def points(workloads: list[Layer], tally: Tally) -> list[Point]:
         if chosen["scenario"].value == ["single"]:
             ones = [key for key in ("batch_size", "concurrency") if key in chosen and chosen[key].value == [1]]
             chosen = without(chosen, *ones)
-        in_order = sorted(chosen, key=lambda name: (name not in _DECIDING, name in _LOAD_KEYS, name != "task"))
+        in_order = sorted(chosen, key=lambda name: ([*_DECIDING, name].index(name), name in _LOAD_KEYS))
         found += map(_point, tally.multiply({name: chosen[name] for name in in_order}, _obstacle))
         check_size(len(found))
     return list(dict.fromkeys(found))
@@ -88,6 +90,16 @@ def points(workloads: list[Layer], tally: Tally) -> list[Point]:
 
 def _obstacle(name: str, before: Settings) -> str | None:
     task = before.get("task")
+    if "replay" in before and name not in ("output_tokens", "requests", "duration", "verbatim"):
+        return "a replay has its own prompts and its own load"
+    if name == "prompt" and (task or "dataset" in before):
+        return "the prompts come from a task or a data set"
+    if name == "verbatim" and (task or not before.keys() & {"dataset", "prompt", "replay"}):
+        return "it is for --dataset, --prompt and --replay"
+    if name == "tool_tokens" and "turns" not in before:
+        return "only a conversation of --turns calls tools"
+    if name == "text" and "prompt" in before:
+        return "the prompt is your own"
     if name in _LOAD_KEYS and before["scenario"] != _LOAD_KEYS[name]:
         return f"only the {_LOAD_KEYS[name]} scenario has such a load"
     if name in ("requests", "duration") and "turns" in before:
@@ -104,9 +116,12 @@ def _obstacle(name: str, before: Settings) -> str | None:
 def _point(settings: Settings) -> Point:
     point = Point(**{key: value for key, value in settings.items() if key in Point.__struct_fields__})
     turns, requests, duration_s = point.turns, point.requests, settings.get("duration")
-    if ((point.cache_hit or turns) and (point.task or point.dataset)) or (point.cache_hit and turns):
+    if point.replay:
+        return _replayed(replace(point, duration_s=duration_s))
+    if sum(map(bool, (point.cache_hit, point.depth, turns, not point.is_generated))) > 1:
         raise InputError(
-            "--cache-hit and --turns make their own prompts. Use each without the other, --task or --dataset."
+            "--cache-hit, --depth and --turns make their own prompts. "
+            "Use each without the others, --task, --dataset or --prompt."
         )
     if turns and point.scenario != "single":
         raise InputError("A conversation is one stream. Use --turns with --scenario single.")
@@ -126,7 +141,7 @@ def _point(settings: Settings) -> Point:
         requests = math.ceil(requests / streams) * streams if point.scenario == "batch" else max(requests, streams)
     if point.is_ruler:
         point = replace(point, prompt_tokens=point.prompt_tokens or 4000)
-    elif not point.task and not point.dataset:
+    elif point.is_generated:
         point = replace(point, prompt_tokens=point.prompt_tokens or 512)
     return replace(
         point,
@@ -135,3 +150,18 @@ def _point(settings: Settings) -> Point:
         requests=requests,
         duration_s=duration_s,
     )
+
+
+def _replayed(point: Point) -> Point:
+    """The file says how many requests there are, and whether they are one user's turns or arrive by the clock."""
+    assert point.replay
+    items = recordings.read(point.replay, point.requests).items
+    if last := items[-1].arrival:
+        rate = max(len(items) - 1, 1) / (last.at_s or 1)
+        point = replace(point, scenario="server", concurrency=None, rate=float(f"{rate:.3g}"))
+    return replace(point, requests=len(items))
+
+
+def endless(points: list[Point]) -> list[Point]:
+    """For a soak, in which a replay starts again until the time is up."""
+    return [replace(point, requests=None) if point.replay else point for point in points]

@@ -42,6 +42,8 @@ def make(kind: Kind, flags: Settings, preset: str | None, path: Path | None, mac
     typed, tally, questions = layer(flags, "flag"), Tally(), COMMANDS[kind][1]
     asked, compared = _resolve(kind, typed, preset, path, machine), "comparison" in questions
     targets = sides.targets(asked.settings, asked.workloads, asked.by_model, compared, machine, tally)
+    for target in targets if "soak" in questions else ():
+        target.points = expand.endless(target.points)
     settings = plain(asked.settings)
     for name, setting in scoped(asked.settings, "run").items():
         if not tally.admits(setting, _obstacle(name, settings, questions, targets)):
@@ -130,6 +132,8 @@ def _check(questions: tuple[Question, ...], targets: list[Target], unused: list[
     if "comparison" in questions and len(targets) < 2:
         remedy = "Give a second --backend, --url, --quant or MODEL, or two values of an engine setting."
         raise InputError(" ".join(["A comparison needs two sides.", *(found.message for found in unused), remedy]))
+    if "curve" in questions and any(point.replay for target in targets for point in target.points):
+        raise InputError("A replay has its own load, so it cannot be swept. Use `macbench run`.")
     if "soak" in questions and any(len(target.points) > 1 or not target.points[0].duration_s for target in targets):
         raise InputError(
             "A soak runs one workload for a time. Give one value for each size and load, and a --duration."

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from macbench.analysis.run import Analysis
 from macbench.base.units import figure, millis, slo_name
-from macbench.core.metrics import DECODE, ENERGY, METRICS, OUTPUT, PREFILL, TTFT
+from macbench.core.metrics import DECODE, ENERGY, METRICS, OUTPUT, PREFILL, TTFT, Metric
 from macbench.core.summary import PointSummary, Summary
 from macbench.report import names, sides, soak_charts, views
 from macbench.report.chart import Band, Chart, Dot, Rule, Series
@@ -161,6 +161,14 @@ def _along(points: list[PointSummary], axis: str, y: Figure) -> list[Series]:
     return found
 
 
+def _by_context(point: PointSummary, metric: Metric) -> Series:
+    known = [(turn, value) for turn in point.turns if (value := getattr(turn, metric.name))]
+    dots = [
+        Dot(turn.prompt_tokens, value, f"Turn {turn.turn}: {metric.spelt(value)}", point.valid) for turn, value in known
+    ]
+    return Series(point.label, point.label, dots, line=False)
+
+
 def _axes(summary: Summary) -> Iterator[Chart]:
     plain = [point for point in summary.points if not point.params.task]
     yield Chart(
@@ -196,6 +204,12 @@ def _axes(summary: Summary) -> Iterator[Chart]:
         for p in plain
     ]
     yield Chart(title="TTFT turn by turn", x="Turn", y="TTFT, ms", series=turns)
+    for title, unit, metric in (("TTFT", "TTFT, ms", TTFT), ("Decode speed", "Tokens/s", DECODE)):
+        series = [_by_context(point, metric) for point in plain]
+        yield Chart(title=f"{title} of each turn against context", x="Prompt tokens", y=unit, series=series)
+    for title, y in (("Prefill speed", PREFILL.value), ("Decode speed", DECODE.value)):
+        series = _along(plain, "depth", y)
+        yield Chart(title=f"{title} against depth", x="Tokens already in the context", y="Tokens/s", series=series)
     scored = [_series(point.label, [point], _request_joules, _score) for point in summary.points]
     yield Chart(title="Quality against energy", x="J/request", y="Score, %", series=scored)
 

@@ -11,7 +11,7 @@ from macbench.core.findings import Finding
 from macbench.core.metrics import ENERGY, MEMORY, TTFT
 from macbench.core.summary import Interval, PointSummary, Summary, TargetSummary
 from macbench.models.names import short
-from macbench.report import chip, names, overview, sides, soak_tables
+from macbench.report import chip, conversations, names, overview, sides, soak_tables
 from macbench.report.table import Table
 
 
@@ -226,16 +226,7 @@ def _details(target: TargetSummary, points: list[PointSummary]) -> Iterator[Tabl
                 )
         if point.draft_acceptance is not None:
             drafted.rows.append([name, percent(point.draft_acceptance)])
-        rows = [
-            [
-                str(t.turn),
-                f"{t.prompt_tokens:,.0f}",
-                "-" if t.cached_tokens is None else f"{t.cached_tokens:,.0f}",
-                millis(t.ttft_ms),
-            ]
-            for t in point.turns
-        ]
-        yield Table("Conversation", ["Turn", "Prompt tokens", "Cached", "TTFT"], rows)
+        yield from conversations.tables(point)
     yield from (metered, cached, scored, drafted)
     if experts := target.experts:
         rows = [

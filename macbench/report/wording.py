@@ -7,6 +7,7 @@ from macbench.base import units
 from macbench.base.units import figure, millis
 from macbench.core import codes
 from macbench.core.conclusions import (
+    CacheLoss,
     Conclusion,
     Context,
     Crossover,
@@ -17,12 +18,13 @@ from macbench.core.conclusions import (
     Slowdown,
     Speed,
     Suite,
+    Wait,
     Winner,
 )
 from macbench.core.metrics import METRICS
 from macbench.core.plan import Point
 from macbench.core.summary import Summary, TargetSummary
-from macbench.report import names, soak_wording
+from macbench.report import conversations, names, soak_wording
 from macbench.report.said import Said, Tile
 
 _MOST_SYSTEMS = 8
@@ -86,6 +88,10 @@ def _say(conclusion: Conclusion, summary: Summary) -> Said:
             return _holds(conclusion, who)
         case Knee():
             return _knee(conclusion, who)
+        case Wait():
+            return conversations.wait(conclusion, who)
+        case CacheLoss():
+            return Said(conversations.cache_loss(conclusion, summary))
         case _:
             assert_never(conclusion)
 

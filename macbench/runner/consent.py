@@ -58,7 +58,8 @@ def _sendings(target: Target, private: Private, url: str, chose_host: bool) -> I
     if private.header_names and "header" not in from_file:
         yield Act(f"send your --header {', '.join(private.header_names)} to {host}", chose_host)
     for point in target.points:
-        if (name := datasets.file_of(point)) and os.path.isfile(path := Path(name).expanduser()):
+        path = Path(name := datasets.file_of(point) or "").expanduser()
+        if point.replay or os.path.isfile(path):
             chose_file = any(getattr(point, setting, None) == name for setting in from_file)
             yield Act(f"send the text of {path.resolve()} to {host}", chose_host or chose_file)
 

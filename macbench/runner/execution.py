@@ -15,7 +15,7 @@ from macbench.base.errors import MacbenchError, RunError
 from macbench.base.text import scrubbed
 from macbench.core import codes, integrity, store
 from macbench.core.findings import Finding
-from macbench.core.plan import Plan, Target
+from macbench.core.plan import Plan, Point, Target
 from macbench.core.progress import Progress
 from macbench.core.records import FORMAT, Machine, RunRecord
 from macbench.planning import available
@@ -26,7 +26,9 @@ from macbench.runner.supervisor import supervise
 from macbench.runner.supplies import Supplies
 from macbench.telemetry.machine import versions
 from macbench.telemetry.monitor import Monitor
-from macbench.workloads import datasets
+from macbench.workloads import datasets, recordings
+from macbench.workloads.sources.items import Item
+from macbench.workloads.sources.sizer import user
 
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _MOST_SAMPLED = 20_000
@@ -74,6 +76,19 @@ def _is_local(target: Target, private: Private) -> bool:
     return not url or is_loopback(url)
 
 
+def _records(plan: Plan, point: Point, progress: Progress) -> datasets.Draw | None:
+    if point.prompt:
+        return datasets.Draw([Item(messages=user(point.prompt))], [])
+    if not (name := datasets.file_of(point)):
+        return None
+    progress.say(f"Reading {name}")
+    if point.replay:
+        return recordings.read(name, point.requests)
+    # Each trial of a task has new questions. Other trials share their records, with some to spare for any too long.
+    size = (point.requests or 512) * (plan.trials if point.task else 4)
+    return datasets.sample(name, point.task, min(size, _MOST_SAMPLED), plan.seeds.prompts)
+
+
 def _gather(plan: Plan, private: Private, machine: Machine, progress: Progress) -> tuple[Supplies, list[Finding]]:
     supplies, findings = Supplies(plan, machine, private), []
 
@@ -94,13 +109,9 @@ def _gather(plan: Plan, private: Private, machine: Machine, progress: Progress) 
             supplies.provisions[index] = provision.check(plan, target, private)
     points = {point for target in plan.targets for point in target.points}
     for point in sorted(points, key=lambda point: -(point.requests or 512)):
-        if (name := datasets.file_of(point)) and (point.dataset, point.task) not in supplies.items:
-            progress.say(f"Reading {name}")
-            sample = datasets.sample(
-                name, point.task, min((point.requests or 512) * plan.trials, _MOST_SAMPLED), plan.seeds.prompts
-            )
-            supplies.items[point.dataset, point.task] = sample.items
-            findings += sample.findings
+        if point.source not in supplies.items and (draw := _records(plan, point, progress)):
+            supplies.items[point.source] = draw.items
+            findings += draw.findings
     for index, ready in list(supplies.provisions.items()):
         with cell(index):
             provision.fetch(plan, ready, machine, progress)

@@ -78,10 +78,10 @@ def too_large(subject: str, need_bytes: float, machine: Machine) -> str | None:
 
 def tokens_of(point: Point) -> int:
     """The context that a point needs, as far as the plan says. For a data set, --prompt-tokens is only a ceiling."""
-    if point.dataset or (point.task and not point.is_ruler):
+    if not point.is_generated and not point.is_ruler:
         return 0
-    turns = (point.turns or 0) * ((point.output_tokens or 0) + 64)
-    return (point.prompt_tokens or 0) + (turns or point.output_tokens or 128)
+    turns = (point.turns or 0) * ((point.output_tokens or 0) + 64 + 2 * (point.tool_tokens or 0))
+    return (point.prompt_tokens or 0) + (point.depth or 0) + (turns or point.output_tokens or 128)
 
 
 def _locate(target: Target, name: str, file_format: str) -> ModelFiles:

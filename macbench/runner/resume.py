@@ -23,8 +23,8 @@ def inputs(supplies: Supplies) -> dict[str, str]:
     found = {_HEADERS: _header_names(supplies.private)}
     for ready in supplies.provisions.values():
         found |= {f"the {what} of {ready.target.label}": str(value) for what, value in _identity(ready) if value}
-    for (dataset, task), items in supplies.items.items():
-        found[f"the records of {' for '.join(filter(None, [dataset, task]))}"] = _digest(items)
+    for source, items in supplies.items.items():
+        found[f"the records of {' for '.join(filter(None, source))}"] = _digest(items)
     return {scrubbed(what): scrubbed(value, supplies.private.secrets) for what, value in found.items()}
 
 

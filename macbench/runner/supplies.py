@@ -17,14 +17,14 @@ class Supplies:
     private: Private
     provisions: dict[int, Provision] = field(default_factory=dict)
     failures: dict[int, MacbenchError] = field(default_factory=dict)
-    items: dict[tuple[str | None, str | None], list[Item]] = field(default_factory=dict)  # by data set and task
+    items: dict[tuple[str | None, ...], list[Item]] = field(default_factory=dict)  # by Point.source
 
     @property
     def skips_misfits(self) -> bool:
         return self.plan.walk or self.plan.is_matrix
 
     def items_for(self, point: Point) -> list[Item]:
-        return self.items.get((point.dataset, point.task), [])
+        return self.items.get(point.source, [])
 
     def room_for(self, provision: Provision) -> tuple[int, int]:
         """The slots, and the tokens of context in each, that the largest of a target's points needs."""
@@ -34,8 +34,7 @@ class Supplies:
 
     def _context_for(self, point: Point) -> int:
         sizes = (
-            min(sum(len(m.text.encode()) for m in item.messages) // 2, point.prompt_tokens or 2**30)
-            + (point.output_tokens or item.max_tokens)
+            min(item.most_tokens, point.prompt_tokens or 2**30) + (point.output_tokens or item.max_tokens)
             for item in self.items_for(point)
         )
         return tokens_of(point) or max(sizes, default=512 + (point.output_tokens or 0))

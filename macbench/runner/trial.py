@@ -7,6 +7,7 @@ from macbench.base.errors import InputError, MacbenchError, RunError
 from macbench.core import codes, store
 from macbench.core.records import Status, TrialRecord
 from macbench.planning.order import Step
+from macbench.runner import outlook
 from macbench.runner.provision import DoesNotFit
 from macbench.runner.rig import Rig
 from macbench.runner.visit import LONG_PATIENCE_S, Visit
@@ -75,8 +76,10 @@ def _measure(rig: Rig, step: Step, folder: Path) -> tuple[Status, None]:
     rig.progress.doing("warming up")
     visit.call(
         Prepare(point, step.round, salt, plan.warmup, items),
-        patience_s + (point.prompt_tokens or 0) / 1000 + len(items) / 20,
+        patience_s + (point.prompt_tokens or 0) / 1000 + len(items) / 20 + sum(item.size_bytes for item in items) / 1e5,
     )
+    if point.replay and not step.round and (coming := outlook.sentence(point, plan.trials, folder)):
+        rig.progress.say(coming)
     rig.pacer.settle(metered)
     rig.progress.doing("measuring")
     rig.recorder.last_done = None

@@ -14,7 +14,7 @@ from macbench.settings.yamlfile import Section, suggestion
 Settings = dict[str, Any]
 _PLURALS = {"models": "model", "backends": "backend", "urls": "url", "quants": "quant", "quantizations": "quant"}
 _WORKLOAD_KEYS = {name for name, option in OPTIONS.items() if option.scope == "workload"}
-_MAY_BE_PATHS = ("dataset", "task", "backend", "draft_model", "tokenizer")
+_MAY_BE_PATHS = ("dataset", "replay", "task", "backend", "draft_model", "tokenizer")
 _MODEL_KEYS = {"name", "temperature", "top_p", "output_tokens"}
 
 

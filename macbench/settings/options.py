@@ -46,7 +46,7 @@ class Option:
             return ",".join(f"{key}={limit}" for key, limit in item.items())
         if item is None or isinstance(item, list | tuple | dict):
             raise ValueError("expected a value or a list of values" if self.many else "expected one value")
-        return str(item).strip()
+        return str(item) if self.parse is _exactly else str(item).strip()
 
     def write(self, value: Any) -> str:
         """One value as it would be typed."""
@@ -61,6 +61,12 @@ class Option:
 
 def switch(text: str) -> bool:
     return _choice("true", "false", "yes", "no", "on", "off")(text) in ("true", "yes", "on")
+
+
+def _exactly(text: str) -> str:
+    if not text.strip():
+        raise ValueError("expected some text")
+    return text.encode(errors="replace").decode()
 
 
 def _choice(*names: str) -> Callable[[str], str]:
@@ -166,9 +172,15 @@ _TABLE = [
     Option("concurrency", "workload", _streams, "LIST", "Users who each send again when answered.", "commas"),
     Option("rate", "workload", _within(units.positive, 10_000), "LIST", "Poisson arrivals per second.", "commas"),
     Option("cache_hit", "workload", units.share, "LIST", "Share of each prompt that is already cached.", "commas"),
+    Option("depth", "workload", _none_or_more, "LIST", "Tokens already in the context, such as 0,4k,32k.", "commas"),
     Option("text", "workload", _choice(*TEXTS), "LIST", f"Kind of prompt: {', '.join(TEXTS)}.", "commas"),
     Option("turns", "workload", _within(units.count, 1000), "N", "Play a conversation of this many turns."),
+    Option("tool_tokens", "workload", _none_or_more, "N", "Make those turns an agent's, with tool results this long."),
     Option("dataset", "workload", str, "FILE", "Your own prompts: a file, or hf://owner/name/file.", "repeat"),
+    Option("prompt", "workload", _exactly, "TEXT", "One prompt of your own.", "repeat"),
+    Option("verbatim", "workload", switch, "", "Send your prompts with no opening added; a cache may then serve them."),
+    Option("replay", "workload", str, "FILE", "Play a recorded conversation, or a trace of times and lengths.",
+           commands=("run", "compare", "soak")),
     Option("task", "workload", str, "LIST", "Score the answers; `macbench list tasks` has the names.", "commas"),
     Option("requests", "workload", units.count, "N", "Requests per trial."),
     Option("duration", "workload", units.duration_s, "TIME", "Length of a trial, such as 90s (a soak: 10m)."),

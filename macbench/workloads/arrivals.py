@@ -55,7 +55,27 @@ class Poisson:
         self._next = (self._next or 0) + round(self._random.expovariate(self._rate) * 1e9)
 
 
-def for_point(point: Point, random: Random) -> Arrivals:
+class Recorded:
+    """Open loop, at the times of a trace. After its last request it starts again."""
+
+    def __init__(self, times_s: list[float], rate: float) -> None:
+        self._times_s, self._period_s = times_s, times_s[-1] + 1 / rate
+        self._start_ns: int | None = None
+        self._sent = 0
+
+    def due_ns(self, now: int, in_flight: int) -> int | None:
+        if self._start_ns is None:
+            self._start_ns = now
+        passes, index = divmod(self._sent, len(self._times_s))
+        return self._start_ns + round((passes * self._period_s + self._times_s[index]) * 1e9)
+
+    def sent(self) -> None:
+        self._sent += 1
+
+
+def for_point(point: Point, random: Random, times_s: list[float] | None = None) -> Arrivals:
+    if point.rate and times_s:
+        return Recorded(times_s, point.rate)
     if point.rate:
         return Poisson(point.rate, random)
     return (Batches if point.scenario == "batch" else Users)(point.concurrency or 1)

@@ -56,7 +56,7 @@ def file_of(point: Point) -> str | None:
         return None
     if point.task and not point.dataset and point.task not in QUIZZES:
         raise InputError(f"The task {point.task} has no offline set. Give its records with --dataset.")
-    return point.dataset
+    return point.dataset or point.replay
 
 
 def check(name: str) -> re.Match[str] | None:

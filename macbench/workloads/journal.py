@@ -41,7 +41,7 @@ class Journal:
         digest = request.sha256 or prompt_sha256(request)
         self._records.append(
             Sent(request.id, phase, due_ns, now, request.prompt_tokens, request.max_tokens, digest,
-                 request.planned_cached, request.turn)
+                 request.planned_cached, request.turn, request.follows, request.stranded_tokens)
         )  # fmt: skip
 
     def add(self, record: Record) -> None:
@@ -114,4 +114,4 @@ _LETTERS = bytes(byte for byte in range(128) if chr(byte).isalpha() or chr(byte)
 
 
 def prompt_sha256(request: Request) -> str:
-    return hashlib.sha256(msgspec.json.encode(request.token_ids or request.messages)).hexdigest()
+    return hashlib.sha256(msgspec.json.encode(request.token_ids or [*request.tools, *request.messages])).hexdigest()

@@ -5,23 +5,30 @@ from dataclasses import dataclass, field
 from functools import partial
 from itertools import chain, count, cycle, islice
 
+from msgspec.structs import replace
+
 from macbench.base import units
 from macbench.base.errors import InputError
 from macbench.core import codes
 from macbench.core.backend import Request
-from macbench.core.findings import Finding
+from macbench.core.findings import Finding, Level
 from macbench.core.plan import Point
+from macbench.core.records import Work
 from macbench.workloads.journal import prompt_sha256
+from macbench.workloads.sources import conversations, replay, traces
 from macbench.workloads.sources.items import Item
 from macbench.workloads.sources.prefix import mark_checkpoints
 from macbench.workloads.sources.prompts import Prompts
-from macbench.workloads.sources.sizer import user
+from macbench.workloads.sources.sizer import PromptSizer, user
 from macbench.workloads.tasks import ruler, scoring
 from macbench.workloads.tasks.quizzes import QUIZZES
 
 # A timed trial starts with this much in hand, and builds any more as it goes.
 _REQUESTS_AHEAD = 512
 _TOKENS_AHEAD = 2**20
+_REPLAYED_TOKENS_AHEAD = 2**23
+_COLD_PROMPTS = ((16, 64), (4, 512), (2, 2048))  # each is that part of the longest turn, and at most that long
+_UNREAD_SHARE = 0.1
 
 
 @dataclass
@@ -30,12 +37,20 @@ class Script:
     longest_tokens: int  # prompt and answer together
     primers: list[Request] = field(default_factory=list)  # sent off the clock, to fill the cache
     findings: list[Finding] = field(default_factory=list)
+    times_s: list[float] | None = None  # of a trace's requests
+    work: Work | None = None
 
 
 def script(point: Point, prompts: Prompts, items: list[Item], round_index: int, context_tokens: int | None) -> Script:
     primers, findings = list[Request](), list[Finding]()
-    start = round_index * (point.requests or _REQUESTS_AHEAD)
+    # A score gains from new questions. A speed needs the same prompts, or its interval would measure their lengths.
+    start = round_index * (point.requests or _REQUESTS_AHEAD) if point.task else 0
     source: Iterator[Request]
+    if point.turns:
+        items = conversations.items(point, prompts)
+    findings += _tools_unread(prompts.sizer, items)
+    if point.replay or point.turns:
+        return _played(point, prompts, items, context_tokens, findings)
     if items:
         items = _fitting(point, prompts, items, context_tokens, findings)
         source = (_from_item(point, prompts, item) for item in islice(cycle(items), start % len(items), None))
@@ -44,23 +59,15 @@ def script(point: Point, prompts: Prompts, items: list[Item], round_index: int, 
     elif point.task:
         generated = ruler.items(point.task, prompts.sizer, prompts.random, point.prompt_tokens or 4000, start)
         source = (_from_item(point, prompts, item) for item in generated)
-    elif point.turns:
-        source = iter(prompts.conversation(point))
-    elif point.cache_hit:
+    elif point.cache_hit or point.depth:
         assert point.prompt_tokens
-        primers, source = prompts.cached(point, point.prompt_tokens, round(point.cache_hit * point.prompt_tokens))
+        shared = point.depth or round(point.cache_hit * point.prompt_tokens)
+        primers, source = prompts.cached(point, point.prompt_tokens + (point.depth or 0), shared)
     else:
         source = prompts.synthetic(point)
 
-    source, ready, tokens = islice(source, point.requests), [], 0
-    for request in source:
-        request.sha256 = prompt_sha256(request)
-        ready.append(request)
-        tokens += request.prompt_tokens
-        if len(ready) >= (point.concurrency or 1) and (
-            tokens > _TOKENS_AHEAD or len(ready) >= (point.requests or _REQUESTS_AHEAD)
-        ):
-            break
+    source = islice(source, point.requests)
+    ready = _ahead(point, source, _REQUESTS_AHEAD, _TOKENS_AHEAD)
     mark_checkpoints([*primers, *ready])
     # Prompts that are built later may run a little longer than any so far.
     spare = 0 if len(ready) == point.requests or not (point.task or items) else 64
@@ -71,6 +78,75 @@ def script(point: Point, prompts: Prompts, items: list[Item], round_index: int, 
     return Script(chain(ready, source), longest + spare, primers, findings)
 
 
+def _ahead(point: Point, source: Iterator[Request], most_requests: int, most_tokens: int) -> list[Request]:
+    ready, tokens = [], 0
+    for request in source:
+        request.sha256 = prompt_sha256(request)
+        ready.append(request)
+        tokens += request.prompt_tokens
+        if len(ready) >= (point.concurrency or 1) and (
+            tokens > most_tokens or len(ready) >= (point.requests or most_requests)
+        ):
+            break
+    return ready
+
+
+def _played(
+    point: Point, prompts: Prompts, items: list[Item], context_tokens: int | None, findings: list[Finding]
+) -> Script:
+    """A conversation or a trace, in its own order. With no count of requests it starts again when it ends."""
+    items = items[: point.requests]
+
+    def one_pass() -> Iterator[Request]:
+        if not point.is_conversation:
+            return traces.requests(items, prompts, point.text, point.output_tokens)
+        opening = "" if point.verbatim else prompts.openings.next()
+        return replay.turns(items, prompts.sizer, opening, point.output_tokens)
+
+    source = islice(chain.from_iterable(one_pass() for _ in count()), point.requests)
+    ready = _ahead(point, source, max(len(items), _REQUESTS_AHEAD), _REPLAYED_TOKENS_AHEAD)
+    mark_checkpoints(ready)
+    sizes = [
+        (item.recorded_tokens or item.size_bytes // 3) + (point.output_tokens or item.max_tokens) for item in items
+    ]
+    for index, (item, request) in enumerate(zip(items, ready, strict=False)):
+        # Without a tokenizer, the recorded count is the better estimate.
+        known = request.prompt_tokens if prompts.sizer.exact else max(request.prompt_tokens, item.recorded_tokens)
+        sizes[index] = known + request.max_tokens
+    if context_tokens and max(sizes) > context_tokens:
+        fit = next(index for index, size in enumerate(sizes) if size > context_tokens)
+        if point.turns:
+            raise InputError(beyond_context(max(sizes), context_tokens))
+        problem = f"The replay needs a context of {max(sizes):,} tokens, and there are {context_tokens:,}."
+        if not fit or not point.duration_s:
+            shorter = f", or play the first {fit} with --requests {fit}" if fit else ""
+            raise InputError(f"{problem} Use a longer context{shorter}.")
+        findings.append(codes.RECORDS_TOO_LONG.of(f"{problem} Only its first {fit:,} requests are played."))
+        return _played(replace(point, requests=point.requests and fit), prompts, items[:fit], None, findings)
+    # Prompts that no cache can hold show what reading costs, and so what a turn's TTFT says of the cache.
+    lengths = [min(max(sizes) // share, most) for share, most in _COLD_PROMPTS] if point.is_conversation else []
+    primers = [next(prompts.fresh(max(tokens, 16), 2)) for tokens in lengths]
+    times_s = [item.arrival.at_s for item in items if item.arrival]
+    script = Script(chain(ready, source), max(sizes) + 32, primers, findings, times_s)
+    if point.replay:
+        tokens, reusable = sum(r.prompt_tokens for r in ready), sum(r.planned_cached for r in ready)
+        script.work = Work(tokens, tokens - reusable, sum(r.max_tokens for r in ready), max(times_s, default=None))
+    return script
+
+
+def _tools_unread(sizer: PromptSizer, items: list[Item]) -> Iterator[Finding]:
+    if sizer.sizing.tools in (None, "read"):
+        return
+    if sizer.sizing.tools == "refused":
+        yield codes.TOOLS_AS_TEXT.of("The server refused tools, so they and their calls were sent as plain text.")
+        return
+    read = sum(len(message.content.encode()) for item in items for message in item.messages)
+    share = 1 - read / sum(item.size_bytes for item in items)
+    message = f"The chat template leaves out `tools` and `tool_calls`, which are {share:.0%} of the text."
+    level: Level = "warning" if share > _UNREAD_SHARE else "note"
+    yield codes.TEXT_UNSENT.of(message, "Use a model that can call tools.", level=level)
+
+
 def beyond_context(tokens: int, context_tokens: int) -> str:
     return f"Prompt and answer take {tokens:,} tokens, beyond the context of {context_tokens:,}. Lower --prompt-tokens."
 
@@ -78,10 +154,12 @@ def beyond_context(tokens: int, context_tokens: int) -> str:
 def _from_item(point: Point, prompts: Prompts, item: Item) -> Request:
     output_tokens = point.output_tokens or item.max_tokens
     if not item.scorer:
-        return prompts.salted(item, output_tokens)
+        # The opening keeps duplicates and repeated trials out of the cache.
+        messages = item.opened("" if point.verbatim else prompts.openings.next())
+        return prompts.sizer.request(messages, output_tokens, chat=True, tools=item.tools)
     score = partial(scoring.score, item)
     return prompts.sizer.request(
-        item.messages, output_tokens, chat=True, exact=False, score=score, subtask=item.subtask
+        item.messages, output_tokens, chat=True, tools=item.tools, exact=False, score=score, subtask=item.subtask
     )
 
 

@@ -7,11 +7,12 @@ from statistics import fmean, median
 import numpy as np
 
 from macbench.analysis.figures import conditions, energy, neural_engine, steady
-from macbench.analysis.figures.checks import delivery, models, settings, streams
+from macbench.analysis.figures.checks import delivery, models, reuse, settings, streams
 from macbench.analysis.figures.checks import point as checks
 from macbench.analysis.figures.energy import Idle
 from macbench.analysis.figures.exchanges import Exchange
 from macbench.analysis.figures.trials import Measured, first_prepared, measure
+from macbench.analysis.figures.turns import Conversation
 from macbench.base import stats
 from macbench.core import codes
 from macbench.core.findings import Finding
@@ -73,6 +74,12 @@ def summarize(plan: Plan, machine: Machine, trials: list[Measured], baselines: d
     rates = [
         measured.rates | {"j_per_token": _j_per_token(measured, baselines) if spent else None} for measured in trials
     ]
+    conversation = Conversation(trials)
+    turns = conversation.turns()
+    if conversation.evidence and prepared:
+        findings += reuse.findings(conversation.evidence, prepared.info)
+        if conversation.evidence.inferred is not None:  # the reported counts, if any, are false
+            rates = [rate | {"prefill_tps": None} for rate in rates]
     summary = PointSummary(
         label=target.label,
         backend=target.backend,
@@ -111,8 +118,9 @@ def summarize(plan: Plan, machine: Machine, trials: list[Measured], baselines: d
         neural_engine=ane,
         memory=conditions.memory(trials),
         thermal=conditions.thermal(trials) if local else None,
-        cache=_cache(completed),
-        turns=_turns(completed),
+        cache=_cache(completed, turns),
+        turns=turns,
+        agentperf=conversation.agentperf(),
         quality=_quality(point, trials, spent),
         steady_state=steady.find(trials[0].completed) if "curve" in plan.questions else None,
         settings=prepared.info.settings if prepared else {},
@@ -199,24 +207,15 @@ def _mean_cached(exchanges: list[Exchange]) -> float | None:
     return fmean(told) if told else None
 
 
-def _cache(completed: list[Exchange]) -> Cache | None:
+def _cache(completed: list[Exchange], turns: list[Turn]) -> Cache | None:
     if not completed:
         return None
     prompt, planned = fmean(e.prompt_tokens for e in completed), fmean(e.sent.planned_cached for e in completed)
     cached = _mean_cached(completed)
+    if turns:
+        planned = prompt * sum(turn.planned_tokens for turn in turns) / sum(turn.prompt_tokens for turn in turns)
+        cached = None if turns[0].inferred_cached_tokens is not None else cached
     return Cache(planned / max(prompt, 1), None if cached is None else cached / max(prompt, 1), planned, cached)
-
-
-def _turns(completed: list[Exchange]) -> list[Turn]:
-    turns = []
-    for number in sorted({exchange.sent.turn for exchange in completed if exchange.sent.turn}):
-        own = [exchange for exchange in completed if exchange.sent.turn == number]
-        ttft = distribution(exchange.ttft_ms for exchange in own)
-        planned = fmean(exchange.sent.planned_cached for exchange in own)
-        turns.append(
-            Turn(number, fmean(e.prompt_tokens for e in own), planned, _mean_cached(own), ttft.p50 if ttft else None)
-        )
-    return turns
 
 
 def _quality(point: Point, trials: list[Measured], spent: Energy | None) -> TaskScore | None:

@@ -92,6 +92,11 @@ class Measured:
         """A server that does not report its cache is assumed to hold the template's opening, and no more."""
         if exchange.cached_tokens is None and exchange.sent.planned_cached:
             return None
+        # A prompt with no opening may be all in the cache, and its last token says nothing of prompt speed.
+        point = self.trial.record.point
+        may_be_held = exchange.cached_tokens is None or exchange.cached_tokens >= exchange.prompt_tokens - 1
+        if point.verbatim and may_be_held:
+            return None
         cached = self.sizing.head_tokens if exchange.cached_tokens is None else exchange.cached_tokens
         return max(exchange.prompt_tokens - cached, 1)
 

@@ -65,7 +65,7 @@ def estimate(
         and p.ttft_ms
         and p.latency_ms
         and p.scenario != "batch"
-        and not (p.params.cache_hit or p.params.turns)
+        and not (p.params.cache_hit or p.params.turns or p.params.depth or p.params.replay or p.params.verbatim)
         and p.prompt_tokens
         and p.output_tokens
     ]

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING
 
-from macbench.analysis.questions import compare, curves, soak, speed
+from macbench.analysis.questions import compare, conversation, curves, soak, speed
 from macbench.core.conclusions import Conclusion
 from macbench.core.plan import Question
 
@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from macbench.analysis.run import Analysis
 
 QUESTIONS: dict[Question, Callable[["Analysis"], Iterable[Conclusion]]] = {
+    "conversation": conversation.ask,
     "speed": speed.ask,
     "comparison": compare.ask,
     "soak": soak.ask,

@@ -14,8 +14,8 @@ from macbench.models.tokenizer import Tokenizer
 from macbench.workloads.arrivals import Users
 from macbench.workloads.controller import Controller
 from macbench.workloads.sources import prose
+from macbench.workloads.sources.openings import Openings
 from macbench.workloads.sources.prefix import as_history
-from macbench.workloads.sources.prompts import Openings
 from macbench.workloads.sources.sizer import DEFAULT_TOKENS_PER_WORD, PromptSizer, user
 
 # The tokens that usually follow the text in a chat template: the end of the turn and the start of the answer.

@@ -18,18 +18,30 @@ from macbench.backends.remote.http import Http
 from macbench.backends.servers.server import request_body
 from macbench.base.errors import InputError, MacbenchError
 from macbench.core.abilities import CountsMemory, Predicts, Routes
-from macbench.core.backend import Backend
+from macbench.core.backend import Backend, Request
 from macbench.core.plan import Point
-from macbench.core.records import BackendInfo, EnginePeak, Loaded, Mark, Noted, Predicted, Prepared, Routing, Sizing
+from macbench.core.records import (
+    BackendInfo,
+    Done,
+    EnginePeak,
+    Loaded,
+    Mark,
+    Noted,
+    Predicted,
+    Prepared,
+    Routing,
+    Sizing,
+)
 from macbench.models import tokenizer as tokenizers
-from macbench.runner.worker import calibration
+from macbench.runner.worker import calibration, samples
 from macbench.runner.worker.commands import Command, Failed, Finish, Load, Measure, Predict, Prepare, Ready, Recheck
 from macbench.runner.worker.pauses import Channel, noting_holds
 from macbench.workloads import arrivals, trial
 from macbench.workloads.controller import Controller
 from macbench.workloads.journal import Journal
 from macbench.workloads.sources import prose
-from macbench.workloads.sources.prompts import Openings, Prompts
+from macbench.workloads.sources.openings import Openings
+from macbench.workloads.sources.prompts import Prompts
 from macbench.workloads.sources.sizer import PromptSizer
 
 _WARMUP_PROMPT_TOKENS = 512
@@ -80,14 +92,19 @@ class Worker:
                 self.backend, self._controller, self._tokenizer, point.text, tokens, salt
             )
         sizing = self._sizings[point.text]
-        if point.cache_hit and not sizing.history_tokens:
+        if (point.cache_hit or point.depth) and not sizing.history_tokens:
             sizer = PromptSizer(self._tokenizer, sizing)
             sizing.history_tokens = calibration.history_tokens(self.backend, self._controller, sizer, salt)
         return sizing
 
+    def _probe(self, request: Request) -> Done:
+        [done] = self._controller.drive(iter([request]), arrivals.Users(1), "probe")
+        return done
+
     def prepare(self, order: Prepare) -> None:
         job, point, first_of_its_kind = self._job, order.point, order.point.text not in self._sizings
         sizer = PromptSizer(self._tokenizer, self._sizing(point, order.salt))
+        sizer.sizing = samples.refined(sizer, point, order.items, self._probe, order.salt)
         openings = Openings(sizer, order.salt)
         self._point, self._stream = point, f"{point.seed_key} {order.round}"
         prompts = Prompts(sizer, openings, Random(f"{job.seeds.prompts} {self._stream}"))
@@ -108,12 +125,12 @@ class Worker:
         info = self.backend.describe()
         if not job.server:
             info.settings |= gpu_driver.settings(os.environ)
-        self._send([Prepared(info, sizer.sizing), *map(Noted, self._script.findings)])
+        self._send([Prepared(info, sizer.sizing, self._script.work), *map(Noted, self._script.findings)])
         gc.freeze()  # or a full collection would walk the whole model in the middle of a trial
 
     def measure(self) -> None:
         point = self._point
-        schedule = arrivals.for_point(point, Random(f"{self._job.seeds.arrivals} {self._stream}"))
+        schedule = arrivals.for_point(point, Random(f"{self._job.seeds.arrivals} {self._stream}"), self._script.times_s)
         self.backend.expect(point.concurrency or min(point.requests or 4, 4))
         with noting_holds(lambda held: self._send([held])):
             # It goes out with the first events: sent now, it would wake the supervisor as the first request leaves.

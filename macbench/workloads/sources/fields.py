@@ -95,12 +95,15 @@ def coverage(row: Row, sent: Item) -> tuple[int, Counter[str]]:
     """The characters sent, and by field those left out. It goes by the text itself, and so holds for any layout."""
     answer = conversation(row)[len(sent.messages) :]
     parts = list(_strings(msgspec.to_builtins([sent.messages, sent.tools])))
-    accounted = "\n".join([*parts, *_strings(msgspec.to_builtins(answer)), *(m.text for m in sent.messages)])
+    whole = {*parts, *_strings(msgspec.to_builtins(answer))}
+    accounted = "\n".join([*whole, *(message.text for message in sent.messages)])
     # A field that quotes the prompt is the same record again, formatted for training.
     opening = next(message.content for message in sent.messages if message.role == "user").partition("\n")[0]
     unsent = Counter[str]()
     for key, value in row.items():
-        texts = [text for text in _strings(value) if _PROSE.search(text) and text not in accounted]
+        texts = [
+            text for text in _strings(value) if text not in whole and _PROSE.search(text) and text not in accounted
+        ]
         size = sum(len(text) for text in texts if len(opening) < 16 or opening not in text)
         if size >= _LEAST_CHARACTERS and not _ANSWER_KEY.search(key):
             unsent[key] = size

@@ -2,36 +2,17 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import count, cycle
+from itertools import cycle
 from random import Random
 
 from msgspec.structs import replace
 
-from macbench.core.backend import Message, Request, shared_length
+from macbench.core.backend import Request
 from macbench.core.plan import PASS_SIZE, Point
 from macbench.workloads.sources import prose
-from macbench.workloads.sources.items import Item
+from macbench.workloads.sources.openings import Openings
 from macbench.workloads.sources.prefix import as_history
 from macbench.workloads.sources.sizer import PromptSizer, user
-
-_USER_TURN_TOKENS = 48
-
-
-class Openings:
-    """The first words of each prompt: unique within a run, and by chance of millions to one between runs."""
-
-    def __init__(self, sizer: PromptSizer, salt: str) -> None:
-        self._random = Random(f"openings {salt}")
-        words = sizer.tokenizer.words if sizer.tokenizer and sizer.exact else []
-        # Each must also be one token after a space, so that every opening is equally long.
-        self._words = [word for word in words[:: len(words) // 3000 + 1] if sizer.count(f"{word} {word}") == 2]
-        self._firsts = cycle(self._random.sample(self._words, len(self._words)))
-        self._serial = count(self._random.randrange(80**5))
-
-    def next(self) -> str:
-        if len(self._words) < 100:
-            return f"{prose.made_up_word(next(self._serial), 5).title()}:"
-        return f"{next(self._firsts)} {' '.join(self._random.choices(self._words, k=2))}:"
 
 
 @dataclass
@@ -47,7 +28,7 @@ class Prompts:
             ask = ""
         return self.sizer.fit(prose.words(self.random, kind), budget, before, ask) + ask
 
-    def _request(self, text: str, tokens: int, output_tokens: int) -> Request:
+    def exactly(self, text: str, tokens: int, output_tokens: int) -> Request:
         request = self.sizer.request(user(text), output_tokens, chat=False)
         if request.token_ids:
             # Ids can be made exact at any length, even one too short for an opening.
@@ -64,7 +45,7 @@ class Prompts:
         pool = [self._body(opening, tokens, kind) for _ in range(bodies)]
         while True:
             for body in self.random.sample(pool, len(pool)):
-                yield self._request(self.openings.next() + body, tokens, output_tokens)
+                yield self.exactly(self.openings.next() + body, tokens, output_tokens)
 
     def cached(self, point: Point, tokens: int, shared: int) -> tuple[list[Request], Iterator[Request]]:
         """Requests that prime the cache, and prompts of `tokens` that have the first `shared` in it and no more."""
@@ -87,41 +68,13 @@ class Prompts:
                 size = planned + count(text) + tail
                 made = Request(messages=as_history(prefix, text), prompt_tokens=size, max_tokens=output_tokens)
             else:
-                made = self._request(prefix + text, tokens, output_tokens)
+                made = self.exactly(prefix + text, tokens, output_tokens)
             return replace(made, reuse=True, planned_cached=planned_cached)
 
         primers = [request(bodies[0], 1)]
         if is_history:
             primers.insert(0, Request(messages=as_history(prefix), prompt_tokens=planned, max_tokens=1, reuse=True))
         return primers, (request(body, point.output_tokens, planned) for body in cycle(bodies))
-
-    def conversation(self, point: Point) -> list[Request]:
-        """The replies in the history are scripted, so that every backend is given the same turns."""
-        assert point.prompt_tokens and point.output_tokens and point.turns
-        opening = self.openings.next()
-        system = opening + self.sizer.fit(prose.words(self.random, "article"), point.prompt_tokens, opening)
-        messages = [Message("system", system)]
-        requests: list[Request] = []
-        ask = " Describe in detail what to do next."
-        for turn in range(1, point.turns + 1):
-            question = self.sizer.fit(prose.words(self.random), _USER_TURN_TOKENS, after=ask)
-            messages = [*messages, *user(question.strip() + ask)]
-            request = self.sizer.request(messages, point.output_tokens, chat=True, reuse=True, turn=turn)
-            if requests:
-                last = requests[-1]
-                request.planned_cached = (
-                    shared_length(last.token_ids or [], request.token_ids or []) or last.prompt_tokens
-                )
-            requests.append(request)
-            reply = self.sizer.fit(prose.words(self.random), point.output_tokens)
-            messages = [*messages, Message("assistant", reply.strip())]
-        return requests
-
-    def salted(self, item: Item, output_tokens: int) -> Request:
-        """A prompt of the user's. The opening keeps duplicates and repeated trials out of the cache."""
-        first, *rest = item.messages
-        messages = [replace(first, content=f"{self.openings.next()} {first.content}"), *rest]
-        return self.sizer.request(messages, output_tokens, chat=True)
 
     def synthetic(self, point: Point) -> Iterator[Request]:
         assert point.prompt_tokens and point.output_tokens

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -22,6 +23,8 @@ _IMPOSTORS = {
     ),
     r"<\?xml": "XML. Save it as JSON, JSONL, CSV, text or Parquet.",
 }
+_FENCE = re.compile(r"```\w*\s*")
+_STRING_OR_LAST_COMMA = re.compile(r'("(?:[^"\\]++|\\.)*+"?)|,(?=\s*+(?:[]}]|\Z))')
 _YAML_LIST = re.compile(r"(#.*\n|--- *\n|\w+:.*\n|\n)* *- ")
 _ARRAY = re.compile(r"[\[{]\s*\n\s*[\[{\"]|\[\s*\{.*\},\s*[\n{]")  # or an object, laid out over lines
 _LIST_OF_TURNS = re.compile(r'\[\s*\{\s*"(role|from)"')
@@ -67,6 +70,8 @@ def _opening(file: TextIO, path: Path) -> str:
     magic, head = file.buffer.peek(4)[:4], file.read(2**16)  # type: ignore[attr-defined]
     file.seek(0)
     start = head.lstrip("\ufeff \t\n")
+    if _FENCE.fullmatch(start.partition("\n")[0]):
+        start = start.partition("\n")[2]
     for pattern, what in _IMPOSTORS.items():
         if re.match(pattern, start[:4096], re.I):
             raise InputError(f"{path} is {what}")
@@ -78,7 +83,7 @@ def _opening(file: TextIO, path: Path) -> str:
 
 
 def _document(path: Path, start: str) -> Any:
-    """A small file that is one JSON or YAML value. Unlike a stream, it may hold NaN and raw tabs."""
+    """A small file that is one JSON or YAML value. Unlike a stream, it may hold NaN and stray commas."""
     with open_text(path) as file:
         text = "".join(_lines(file, path))
     if start.startswith(("[", "{")) and not isinstance(value := _json(text), Skip):
@@ -119,17 +124,24 @@ def _too_long(path: Path) -> InputError:
 
 
 def _lines(file: TextIO, path: Path) -> Iterator[str]:
+    """Less the Markdown fence around a file that was copied from a page."""
+    fenced = None
     while line := file.readline(MAX_RECORD_CHARACTERS + 1):
         if len(line) > MAX_RECORD_CHARACTERS:
             raise _too_long(path)
-        yield line.lstrip("\ufeff").rstrip("\x1a").replace("\0", "")
+        line = line.lstrip("\ufeff").rstrip("\x1a").replace("\0", "")
+        if fenced is None:
+            fenced = bool(_FENCE.fullmatch(line))
+        if not (fenced and _FENCE.fullmatch(line)):
+            yield line
 
 
 def _json(text: str) -> Any:
-    try:
-        return json.loads(text.strip().removesuffix(","), strict=False)
-    except (ValueError, RecursionError):
-        return Skip("invalid JSON")
+    with suppress(ValueError, RecursionError):
+        return json.loads(text, strict=False)
+    with suppress(ValueError, RecursionError):
+        return json.loads(_STRING_OR_LAST_COMMA.sub(r"\1", text), strict=False)
+    return Skip("invalid JSON")
 
 
 def _text_line(line: str) -> Any:
