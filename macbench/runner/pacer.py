@@ -43,9 +43,11 @@ class Pacer:
     def idle(self) -> None:
         self._progress.doing("measuring idle power")
         self._pause(_BEFORE_IDLE_S)
+        self._monitor.read_gauges()
         self._recorder.store([Mark("idle_start", time.monotonic_ns())])
         self._pause(_IDLE_S)
         self._recorder.store([Mark("idle_end", time.monotonic_ns())])
+        self._monitor.read_gauges()
 
     def settle(self, metered: bool) -> None:
         """From the warm-up to the first request."""
@@ -53,6 +55,7 @@ class Pacer:
         self._monitor.read_now()
         if metered:
             self._pause(quiet_until - time.monotonic())
+        self._monitor.read_gauges()
 
     def rest(self, point: Point, has_recovered: Callable[[], bool]) -> None:
         deadline = time.monotonic() + self._plan.recovery_limit

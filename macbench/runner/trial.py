@@ -84,8 +84,10 @@ def _measure(rig: Rig, step: Step, folder: Path) -> tuple[Status, None]:
     rig.progress.doing("measuring")
     rig.recorder.last_done = None
     visit.call(Measure(), patience_s)
+    ended_ns = time.monotonic_ns()
+    monitor.read_gauges()
     if metered:
-        monitor.await_cover(time.monotonic_ns())
+        monitor.await_cover(ended_ns)
     monitor.read_now()
     monitor.note_conditions(visit.local)
     if plan.recovery:

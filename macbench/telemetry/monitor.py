@@ -13,6 +13,7 @@ from macbench.telemetry import darwin, machine, power, processes
 from macbench.telemetry.heat import Heat
 
 _READ_EVERY_S = 1.0
+_PIPE_DELAY_NS = 30_000_000
 
 
 class Monitor:
@@ -31,6 +32,7 @@ class Monitor:
                 self._awake = Child([darwin.path("/usr/bin/caffeinate"), "-i", "-s", "-w", str(os.getpid())])
         if local:  # otherwise each point says why it has no energy
             self.sources.start(wanted)
+        self._watcher.note_sensors()
         threading.Thread(target=self._keep_reading, name="readings", daemon=True).start()
 
     def _store(self, record: Telemetry) -> None:
@@ -82,8 +84,17 @@ class Monitor:
         )
 
     def await_cover(self, t_ns: int) -> None:
+        """Wait for the power window that holds this moment."""
         if self.sources.energy:
-            self.sources.energy.await_cover(t_ns)
+            self.sources.energy.await_arrival(t_ns + _PIPE_DELAY_NS, patience_s=1.5)
+
+    def read_gauges(self) -> None:
+        """End their windows here, so that none lies across the edge of a trial or of the idle time."""
+        now, gauges = time.monotonic_ns(), [source for source in self.sources.running.values() if source.on_demand]
+        for source in gauges:
+            source.demand()
+        for source in gauges:
+            source.await_arrival(now, patience_s=0.1)
 
     def _fresh(self) -> list[Power]:
         latest = [source.recent[-1] for source in self.sources.running.values() if source.recent]
@@ -101,9 +112,7 @@ class Monitor:
         for sample in reversed(self._fresh()):
             values = {"GPU MHz": sample.gpu_mhz, "°C": sample.temperature_c, "fan rpm": sample.fan_rpm}
             if self.sources.energy and sample.source == self.sources.energy.name:
-                values = {
-                    "W": sum(sample.joules.get(rail, 0) for rail in RAILS) * 1e9 / max(sample.elapsed_ns, 1)
-                } | values
+                values = {"W": sum(sample.gauge(f"{rail}_w") or 0 for rail in RAILS)} | values
             found |= {name: value for name, value in values.items() if value is not None}
         return found
 

@@ -15,7 +15,7 @@ from macbench.telemetry import darwin
 from macbench.telemetry.gpu_clients import OtherGpuTime
 
 # Listing a tree walks every process, and a Mac's memory totals take two programs, so both are done less often.
-_RELIST_S = 5.0
+_RELIST_S = 10.0
 # On macOS, psutil lets the last two through for a process that is changing under it.
 _UNREADABLE = (psutil.Error, OSError, RuntimeError, SystemError)
 
@@ -80,32 +80,40 @@ class Watcher:
         self._self = psutil.Process()
         self._cpu_s: dict[int, float] = {}  # kept after a process has gone, so that the sum never falls
         self._gpu_time = OtherGpuTime()
+        self._ours = {self._self}
+        self._sensors: set[psutil.Process] = set()
         self.watch(None)
+
+    def note_sensors(self) -> None:
+        """The children so far. They use next to no CPU, so they are read only when the tree is listed."""
+        self._sensors = set(self._self.children(recursive=True))
 
     def watch(self, engine_pid: int | None) -> None:
         self._engine_pid, self._listed = engine_pid, -_RELIST_S
 
-    def _relist(self) -> None:
+    def _relist(self, thorough: bool) -> None:
         self._engine: list[psutil.Process] = []
         if self._engine_pid:
             with contextlib.suppress(psutil.Error):
                 root = psutil.Process(self._engine_pid)
                 self._engine = [root, *root.children(recursive=True)]
-        self._ours = {self._self, *self._self.children(recursive=True), *self._engine}
+        if thorough:  # within a trial only the engine starts processes
+            self._ours = {self._self, *self._self.children(recursive=True)}
+        self._ours.update(self._engine)
         self._memory, self._listed = system_memory(), time.monotonic()
 
     def other_gpu_s(self) -> float | None:
         """None unless the engine's processes are known, since its own time would count as another's."""
         if not darwin.is_mac() or not self._engine_pid:
             return None
-        self._relist()
+        self._relist(thorough=True)
         return self._gpu_time.read_s({process.pid for process in self._ours})
 
     def read(self, thorough: bool = False) -> Reading:
-        if thorough or time.monotonic() - self._listed > _RELIST_S:
-            self._relist()
+        if listing := thorough or time.monotonic() - self._listed > _RELIST_S:
+            self._relist(thorough)
         rss, footprints, pageins = [], [], 0
-        for process in self._ours:
+        for process in self._ours if listing else self._ours - self._sensors.difference(self._engine):
             with contextlib.suppress(*_UNREADABLE), process.oneshot():
                 self._cpu_s[process.pid] = sum(process.cpu_times()[:2])
                 if process in self._engine:

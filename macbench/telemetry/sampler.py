@@ -1,6 +1,7 @@
 """A running sensor, and the checks that it is alive."""
 
 import os
+import signal
 import subprocess
 import tempfile
 import threading
@@ -25,7 +26,7 @@ class Sampler:
         self.name = f"custom ({launch.label} stand-in)" if stands_in else launch.label
         self.custom = launch.custom or stands_in
         self.recent: deque[Power] = deque(maxlen=16)
-        self._reader, self._sink = launch.reader, sink
+        self.on_demand, self._reader, self._sink = launch.on_demand, launch.reader, sink
         self._errors = tempfile.TemporaryFile()  # noqa: SIM115
         try:
             self._child = Child(launch.command, sudo=launch.sudo, stdout=subprocess.PIPE, stderr=self._errors)
@@ -81,11 +82,13 @@ class Sampler:
                 raise NeedsPassword("needs sudo")
             raise Unavailable(f"stopped ({said[-1] if said else self._child.fate()})")
 
-    def await_cover(self, t_ns: int) -> None:
-        """Wait for the window that holds this moment."""
-        deadline = time.monotonic() + 1.5
-        while self.running and self.recent[-1].t_ns < t_ns + 30_000_000 and time.monotonic() < deadline:
-            time.sleep(0.02)
+    def demand(self) -> None:
+        self._child.process.send_signal(signal.SIGALRM)
+
+    def await_arrival(self, after_ns: int, patience_s: float) -> None:
+        deadline = time.monotonic() + patience_s
+        while self.running and self.recent[-1].t_ns < after_ns and time.monotonic() < deadline:
+            time.sleep(0.005)
 
     def stop(self) -> None:
         self._child.stop()

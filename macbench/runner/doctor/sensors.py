@@ -19,7 +19,7 @@ _FINE_MS = 50
 _FINELY, _SUPERSEDED = "ioreport, finely", "Energy Model"
 _GAUGES = {
     "GPU clock": ("gpu_mhz", "MHz"),
-    "GPU residency": ("gpu_active", "of the time"),
+    "GPU residency": ("gpu_active", "%"),
     "GPU temperature": ("gpu_temperature_c", "°C"),
     "CPU temperature": ("cpu_temperature_c", "°C"),
     "Fans": ("fan_rpm", "rpm"),
@@ -109,6 +109,7 @@ def _gauge(title: str, name: str, unit: str, sources: list[Watched]) -> Check:
         # The later half, since heat and system power lag behind the load.
         if (busy := mean(one.under_load[len(one.under_load) // 2 :], name)) is not None:
             idle = mean(one.at_rest, name)
-            detail = f"{figure(idle)} {unit} at rest, {figure(busy)} under load"
+            at_rest, loaded = (figure(100 * v if v and unit == "%" else v) for v in (idle, busy))
+            detail = f"{at_rest} {unit} at rest, {loaded} under load"
             return Check(title, "ok", detail, measured={"rest": idle, "load": busy})
     return Check(title, "absent", "no sensor")

@@ -14,7 +14,7 @@ from macbench.core.records import Power
 from macbench.telemetry.sampler import Sampler
 from macbench.telemetry.sensors.spec import DeadRail, Launch, Unavailable
 
-_REST_S = 1.5
+_REST_S = 2.1
 _LOAD_S = 4.6  # long enough for two of the slowest batches known
 # Stops by itself, and says when the load has begun.
 _LOAD = """

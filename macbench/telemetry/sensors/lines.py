@@ -1,6 +1,7 @@
 """Sensors that print one JSON object per line, and both ends of the format that macbench's own use."""
 
 import json
+import signal
 import sys
 import time
 from abc import ABC, abstractmethod
@@ -11,6 +12,9 @@ from macbench.telemetry import darwin
 from macbench.telemetry.apple.foundation import Missing
 from macbench.telemetry.sensors.spec import INTERVAL_MS, MAX_SAMPLE_BYTES, Launch, PowerSample, Unavailable
 
+# Gauges change slowly, and are also read on demand at each end of a span that matters.
+GAUGE_INTERVAL_MS = 1000
+_FIRST_SAMPLE_S = 0.25
 # Gives the fields of a sample for the time since it was last called.
 Probe = Callable[[], dict[str, Any]]
 
@@ -38,22 +42,24 @@ class _OwnReader(LineReader):
         return PowerSample(**line)
 
 
-def own(label: str, module: str) -> Launch:
+def own(label: str, module: str, on_demand: bool = False) -> Launch:
     """A module that calls `serve`. It is a process of its own, so that a crash costs only its figures."""
     if not darwin.is_mac():
         raise Unavailable("needs macOS")
-    return Launch(label, [sys.executable, "-P", "-m", module], _OwnReader())
+    return Launch(label, [sys.executable, "-P", "-m", module], _OwnReader(), on_demand=on_demand)
 
 
-def serve(open_probe: Callable[[], Probe]) -> None:
+def serve(open_probe: Callable[[], Probe], interval_ms: int = INTERVAL_MS) -> None:
     """Print samples until stopped. The program's one argument, if it has one, is the interval in milliseconds."""
-    interval_s = (int(sys.argv[1]) if sys.argv[1:] else INTERVAL_MS) / 1e3
+    interval_s = (int(sys.argv[1]) if sys.argv[1:] else interval_ms) / 1e3
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGALRM])
     try:
         probe = open_probe()
         probe()
         then = time.monotonic_ns()
-        while True:
-            time.sleep(interval_s)
+        signal.setitimer(signal.ITIMER_REAL, min(interval_s, _FIRST_SAMPLE_S))
+        while signal.sigwait([signal.SIGALRM]):
+            signal.setitimer(signal.ITIMER_REAL, interval_s)
             fields, now = probe(), time.monotonic_ns()
             print(json.dumps({"elapsed_ns": now - then} | fields), flush=True)
             then = now

@@ -2,7 +2,6 @@
 
 import contextlib
 import re
-from itertools import cycle
 from typing import Any
 
 from macbench.telemetry import darwin
@@ -19,7 +18,7 @@ _MOST_THERMOMETERS = 16
 
 
 def launch() -> Launch:
-    return lines.own("smc", "macbench.telemetry.sensors.smc")
+    return lines.own("smc", "macbench.telemetry.sensors.smc", on_demand=True)
 
 
 def _thermometers(smc: Smc, keys: list[str], patterns: tuple[str, ...]) -> list[Gauge]:
@@ -58,13 +57,9 @@ def _open() -> lines.Probe:
                 groups[part] = groups.get(part) or [gauge for name, gauge in named if name.startswith(prefixes)]
     if not (any(groups.values()) or fans or supplies):
         raise Missing("this machine has no thermometers")
-    # Heat changes slowly, and takes many calls to read.
-    heat: dict[str, Any] = {}
-    is_due = cycle([True, False])
 
     def probe() -> dict[str, Any]:
-        if next(is_due):
-            heat.update(_heat(groups, fans))
+        heat = _heat(groups, fans)
         system = next(({"system_w": watts} for read in supplies if (watts := read() or 0) > 0), {})
         return heat | {"gauges": heat["gauges"] | system}
 
@@ -72,4 +67,4 @@ def _open() -> lines.Probe:
 
 
 if __name__ == "__main__":
-    lines.serve(_open)
+    lines.serve(_open, lines.GAUGE_INTERVAL_MS)

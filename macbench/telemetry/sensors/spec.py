@@ -48,6 +48,7 @@ class Launch:
     reader: Reader
     sudo: bool = False
     custom: bool = False  # a program of the user's, not the Mac's
+    on_demand: bool = False  # SIGALRM makes it end its window and print a sample
 
 
 @dataclass(frozen=True)

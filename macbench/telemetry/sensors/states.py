@@ -11,7 +11,7 @@ from macbench.telemetry.sensors.spec import Launch
 
 
 def launch() -> Launch:
-    return lines.own("states", "macbench.telemetry.sensors.states")
+    return lines.own("states", "macbench.telemetry.sensors.states", on_demand=True)
 
 
 class _States:
@@ -72,4 +72,4 @@ def _open() -> lines.Probe:
 
 
 if __name__ == "__main__":
-    lines.serve(_open)
+    lines.serve(_open, lines.GAUGE_INTERVAL_MS)
