@@ -108,6 +108,9 @@ def own_timings(request):
 HELD = {
     **{f"blocks of {size} events": partial(in_blocks, events=size) for size in (6, 11, 23, 45)},
     **{f"{share:.0%} held as reasoning": partial(held_opening, share=share) for share in (0.1, 0.3, 0.75, 0.95)},
+    "blocks that take many reads": lambda r: sent(
+        [(b[-1][0] + at / 1e3, t) for b in groups(made(r), [20] * 4) for at, t in b]
+    ),
     "reasoning released token by token": partial(held_opening, every_s=0.0005),
     "a tool call": partial(held_call, after_s=0.04),
     "a tool call long after its name": partial(held_call, after_s=0.3),

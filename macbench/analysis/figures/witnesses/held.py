@@ -8,9 +8,11 @@ import numpy as np
 from macbench.analysis.figures.exchanges import Exchange
 from macbench.base.stats import Floats
 
-# A draft model's step gives up to 16 guesses and one token of the model's own; half of that is already unusual.
+# A draft model's step gives up to 16 guesses and one token of the model's own, and is seldom set above 8.
 _LARGEST_STEP = 17
-_USUAL_STEP = 8
+_USUAL_STEP = 10
+_FEWEST_HELD = 5
+_SAME_RELEASE_MS = 2
 # A busy machine delays reads, and so gathers a few tokens too, but not for long and not every time.
 _NOISE_MS = 25
 _BEYOND_NOISE_MS = 250
@@ -47,14 +49,25 @@ def _noise_ms(exchange: Exchange) -> float:
     return max(_NOISE_MS, 0.02 * (exchange.ttft_ms or 0))
 
 
-def _by_sizes(exchange: Exchange) -> tuple[float, bool]:
-    """For how long the first token was held, going by what came with it, and whether no delayed read could do that."""
+def _releases(exchange: Exchange) -> tuple[Floats, Floats, Floats]:
+    """The gaps between releases, and the tokens and events in each. One release can take several reads."""
     total, events, gaps = exchange.output_tokens, exchange.events, np.diff(exchange.t_ns) / 1e6
-    # Every other event holds at least one token, which bounds what a share of the characters can be.
-    tokens = np.clip(total * exchange.sizes / exchange.sizes.sum(), events, total - events.sum() + events)
+    if events.sum() >= total:
+        tokens = events * total / events.sum()
+    else:
+        # Every event holds at least one token, which bounds what a share of the characters can be.
+        tokens = np.clip(total * exchange.sizes / exchange.sizes.sum(), events, total - events.sum() + events)
+    apart = gaps > min(0.1 * (gaps @ gaps) / gaps.sum(), _SAME_RELEASE_MS)
+    starts = np.flatnonzero(np.append(True, apart))
+    return np.diff(exchange.t_ns[starts]) / 1e6, np.add.reduceat(tokens, starts), np.add.reduceat(events, starts)
+
+
+def _by_sizes(exchange: Exchange) -> tuple[float, bool]:
+    """For how long the first token was held, going by what came with it, and whether no late read could do that."""
+    gaps, tokens, events = _releases(exchange)
+    per_event, drafted = tokens / events, exchange.done and exchange.done.drafted_tokens
     most = _LARGEST_STEP if exchange.decode_ms > 0.1 * (exchange.ttft_ms or 0) else _USUAL_STEP
-    drafted = exchange.done and exchange.done.drafted_tokens
-    if len(tokens) <= 4 and not drafted and (tokens / events).max() > max(most, total / 2):
+    if len(tokens) <= 4 and not drafted and per_event.max() > max(most, exchange.output_tokens / 2):
         return exchange.decode_ms, True
     tail = max(len(gaps) // 4, min(len(gaps), 3))
     token_ms = float(gaps[-tail:].sum() / tokens[-tail:].sum())
@@ -62,23 +75,19 @@ def _by_sizes(exchange: Exchange) -> tuple[float, bool]:
     length = 1 + int(np.append(gaps < token_ms * tokens[1:] / 4, False).argmin())
     opening, rest = float(tokens[:length].sum()), tokens[length:]
     held_ms = (opening - 1) * token_ms
-    if opening < 5 or held_ms < _noise_ms(exchange) or (drafted and opening <= _LARGEST_STEP):
+    if opening < _FEWEST_HELD or held_ms < _noise_ms(exchange) or (drafted and opening <= _LARGEST_STEP):
         return 0.0, False
-    steps = _steps(gaps[length - 1 :], rest)
-    # A buffer's blocks are all of a size, while a draft's bundles vary with what is accepted.
-    blocks = len(steps) > 2 and steps[:-1].std() < 0.2 * steps[:-1].mean() and opening < 1.5 * steps[:-1].mean()
-    if blocks and (opening > _USUAL_STEP + 2 or events[:length].sum() > 5):
-        return held_ms, True
-    if opening > _LARGEST_STEP or (len(steps) and opening > 3 * np.percentile(steps, 90)):
-        return held_ms, opening > 2 * events[:length].sum() + 2
-    return (held_ms if opening > _USUAL_STEP and len(steps) <= 2 else 0.0), False
-
-
-def _steps(gaps: Floats, tokens: Floats) -> Floats:
-    """The tokens of each release. One release can take several reads."""
-    if not gaps.any():
-        return tokens
-    return np.bincount(np.maximum(np.cumsum(gaps > 0.1 * (gaps @ gaps) / gaps.sum()) - 1, 0), tokens).astype(np.float64)
+    # A buffer's blocks are all of a size but the last, while a draft's bundles vary with what is accepted.
+    blocks = rest[:-1] if len(rest) > 3 else np.append(rest[:-1], opening)
+    if len(blocks) > 1 and blocks.std() < 0.2 * blocks.mean() and opening < 1.5 * blocks.mean():
+        if opening > _USUAL_STEP or (len(blocks) > 2 and events[:length].sum() > _FEWEST_HELD):
+            return held_ms, True
+        return 0.0, False
+    usual = np.percentile(rest, 90) if len(rest) > 3 else _USUAL_STEP / 3
+    if opening > min(3 * usual, _LARGEST_STEP):
+        # A late read gathers events, but cannot make one larger.
+        return held_ms, per_event[:length].max() > max(3 * usual, _FEWEST_HELD - 1)
+    return held_ms if opening > max(_USUAL_STEP, 0.9 * usual) else 0.0, False
 
 
 def _by_server_clock(exchange: Exchange, alone: bool) -> float:
