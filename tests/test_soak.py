@@ -188,3 +188,17 @@ def test_diff_and_report_set_soaks_side_by_side(soak):
     assert "| battery | 10.0 | 7.00 | 0.70 | 4:00 | slowed |" in cli("report", old, new, "--format", "md").stdout
     unlike = soak(model="another")["run_dir"]
     assert json.loads(cli("diff", old, unlike, "--json").stdout)["new_soaks"][0]["state"] == "held"
+
+
+def test_on_a_fanless_mac_the_engine_with_the_faster_burst_is_the_slower_sustained(mac):
+    air = mac("air", time_scale=60, least_speed=0.4)
+    sprinter = air.serve(ttft_ms=20, itl_ms=8, decode_w={"cpu": 5, "gpu": 25}, prefill_w={"cpu": 5, "gpu": 25})
+    stayer = air.serve(ttft_ms=20, itl_ms=11, decode_w={"cpu": 3, "gpu": 5}, prefill_w={"cpu": 3, "gpu": 5})
+    air.temperature_c = air.ambient_c + air.c_per_w * 2
+    sides = ["--url", sprinter.url, "--url", stayer.url, "--label", "sprinter", "--label", "stayer"]
+    summary = json.loads(cli("soak", *sides, "--duration", 5, "--output-tokens", 30, "--json").stdout)
+    first, second = (soak for soak in summary["soaks"] if soak["phase"] == "decode")
+    assert first["start_temperature_c"] == pytest.approx(second["start_temperature_c"], abs=2)
+    assert (first["state"], first["cause"], set(first["thermal_seconds"])) == ("slowed", "heat", {"Nominal"})
+    leads = {c["figure"]: c["winner"] for c in summary["conclusions"] if c["question"] == "lead"}
+    assert leads == {"burst_tps": "sprinter", "sustained_tps": "stayer", "sustained_j_per_token": "stayer"}

@@ -260,6 +260,7 @@ class Soak(Struct, kw_only=True):
     burst_tps: float | None
     sustained_tps: float | None
     ratio: float | None
+    scatter: float  # of the speed from one tenth to the next, as a share
     range_tps: tuple[float, float] | None  # the slowest and the fastest tenth, of a speed that did not slow
     throttle_onset_s: float | None
     cause: Cause | None
@@ -283,7 +284,7 @@ class Soak(Struct, kw_only=True):
     @property
     def is_main(self) -> bool:
         """A phase that takes little of the time is not what the soak was about, and has few and noisy figures."""
-        return self.time_share >= 0.25
+        return self.time_share >= 0.4
 
     @property
     def prominence(self) -> tuple[bool, bool, float]:

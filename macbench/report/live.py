@@ -12,11 +12,10 @@ from macbench.base import units
 from macbench.core.findings import Finding
 from macbench.core.plan import Point
 from macbench.core.progress import Progress
-from macbench.core.records import Chunks, Done, Mark, Predicted, Record, heat_rank
+from macbench.core.records import Done, Mark, Predicted, Record
+from macbench.report.live_chart import LiveChart
 from macbench.report.terminal import line, show_finding
 
-_BLOCKS = "▁▂▃▄▅▆▇█"
-_CHART_WIDTH = 50
 _PLAIN_EVERY_S = 30.0
 
 
@@ -27,7 +26,7 @@ def _bar(share: float, text: str) -> Text:
 
 class LiveProgress(Progress):
     def __init__(self, console: Console, chart: bool) -> None:
-        self._console, self._chart = console, chart
+        self._console, self._chart = console, LiveChart() if chart else None
         self._live = Live(
             console=console, auto_refresh=False, transient=True, redirect_stdout=False, redirect_stderr=False
         )
@@ -35,14 +34,10 @@ class LiveProgress(Progress):
         self._title = self._doing = ""
         self._point = Point()
         self._aside: float | None = None  # the share that is done, of work outside the trials
-        self._number = self._total = self._ended = self._chunks = 0
+        self._number = self._total = self._ended = 0
         self._first: tuple[int, float] | None = None  # the first trial of this sitting, and when it began
-        self._began = self._drawn = self._printed = 0.0
+        self._began = self._printed = 0.0
         self._measuring_since: float | None = None
-        self._last_chunk_ns: dict[int, int] = {}
-        self._decoding_ns = 0
-        self._tokens_per_chunk, self._chunks_of = 1.0, dict[int, int]()
-        self._series: dict[str, dict[int, list[float]]] = {}  # for each column of the chart, its sum and count
         self._gauges: dict[str, float] = {}
         self._thermal: str | None = None
 
@@ -64,6 +59,8 @@ class LiveProgress(Progress):
         self._title, self._point, self._number, self._total = title, point, number, total
         self._aside = None
         self._began, self._measuring_since, self._ended = time.monotonic(), None, 0
+        if self._chart:
+            self._chart.begin(title)
         self._first = self._first or (number, self._began)
         if self._console.is_terminal:
             self._live.start()
@@ -90,18 +87,10 @@ class LiveProgress(Progress):
                 self._measuring_since = self._measuring_since if record.name == "start" else None
             elif isinstance(record, Predicted):
                 self._advance(record.share)
-            elif self._measuring_since is None:
-                continue
-            elif isinstance(record, Done):
-                self._ended += 1
-                self._last_chunk_ns.pop(record.id, None)
-                if (chunks := self._chunks_of.pop(record.id, 0)) and record.output_tokens:
-                    self._tokens_per_chunk = record.output_tokens / chunks
-            elif self._chart and isinstance(record, Chunks):
-                self._chunks += len(record.t_ns) - (record.id not in self._last_chunk_ns)
-                self._decoding_ns += record.t_ns[-1] - self._last_chunk_ns.get(record.id, record.t_ns[0])
-                self._last_chunk_ns[record.id] = record.t_ns[-1]
-                self._chunks_of[record.id] = self._chunks_of.get(record.id, 0) + len(record.t_ns)
+            elif self._measuring_since is not None:
+                self._ended += isinstance(record, Done)
+                if self._chart:
+                    self._chart.record(record)
 
     def _advance(self, share: float) -> None:
         self._aside = share
@@ -112,16 +101,7 @@ class LiveProgress(Progress):
     def tick(self, gauges: dict[str, float], thermal: str | None) -> None:
         self._gauges, self._thermal = gauges, thermal
         if self._chart and self._measuring_since is not None:
-            speed = (
-                {"tok/s each": self._chunks * self._tokens_per_chunk * 1e9 / self._decoding_ns}
-                if self._decoding_ns
-                else {}
-            )
-            self._gauges, self._chunks, self._decoding_ns = speed | gauges, 0, 0
-            column = min(int(self._share() * _CHART_WIDTH), _CHART_WIDTH - 1)
-            for name, value in (self._gauges | ({"thermal": heat_rank(thermal) + 1.0} if thermal else {})).items():
-                total, count = self._series.setdefault(name, {}).get(column, (0.0, 0))
-                self._series[name][column] = [total + value, count + 1]
+            self._gauges = self._chart.tick(self._share(), gauges, thermal)
         if (
             not self._console.is_terminal
             and self._measuring_since
@@ -152,26 +132,12 @@ class LiveProgress(Progress):
 
     def _status(self) -> str:
         parts = [self._doing, *([f"{self._ended:,} answered"] if self._measuring_since else [])]
-        if not (self._series and self._console.is_terminal):
+        if not (self._chart and self._measuring_since and self._console.is_terminal):
             parts += [f"{units.figure(value)} {name}" for name, value in self._gauges.items()] + [self._thermal or ""]
         return " · ".join(filter(None, parts))
 
     def _chart_lines(self) -> list[Text]:
-        lines = []
-        for name, columns in self._series.items():
-            means = {column: total / count for column, (total, count) in columns.items()}
-            top, blocks = 4.0 if name == "thermal" else max(means.values()) or 1.0, ""
-            for column in range(max(means) + 1):
-                # A short soak has more columns than seconds.
-                blocks += _BLOCKS[min(round(7 * means[column] / top), 7)] if column in means else blocks[-1:] or " "
-            now = self._thermal or "" if name == "thermal" else units.figure(self._gauges.get(name, means[max(means)]))
-            lines.append(
-                line(f"{name:>11} ")
-                + line(blocks, "cyan")
-                + line("·" * (_CHART_WIDTH - len(blocks)), "dim")
-                + line(f" {now}")
-            )
-        return lines
+        return list(self._chart.lines()) if self._chart else []
 
     def _draw(self) -> None:
         if not self._live.is_started:

@@ -18,9 +18,9 @@ CAUSES: dict[Cause, str] = {
     "swapping": "as the machine ran short of memory and swapped",
 }
 _DOUBTS = {
-    "uneven": "was uneven, and whether it slowed for good cannot be told",
-    "hot_start": "did not fall, but a machine that starts hot may have slowed already",
-    "work_changed": "cannot be judged, because the prompts changed in length",
+    "uneven": "varied over {}, too much to tell whether it held",
+    "hot_start": "shows no fall over {}, but may have fallen before the soak began",
+    "work_changed": "cannot be judged over {}, because the prompts changed in length",
 }
 _MOST_NAMED = 3
 
@@ -34,14 +34,16 @@ def slowdown(conclusion: Slowdown, who: str, summary: Summary) -> Said:
         first = not own or own[0].phase == conclusion.phase
         return Said(f"No verdict: the soak is invalid, for {repeat}{where}." if first else None)
     soak = next(soak for soak in own if soak.phase == conclusion.phase)
-    if soak is own[0]:
-        sentences = [_course(soak), *_stalls(soak), *_episodes(soak), *_hot_start(soak), f"That was {repeat}{where}."]
-    elif soak.ratio and (soak.phase == "decode" or soak.is_main or soak.state == "slowed"):
-        whose = f"With {soak.label}, " if len(summary.targets) > 1 else ""
-        course = _course(soak)
-        sentences = [f"{whose}{course[0].lower()}{course[1:]}" if whose else course, *_episodes(soak)]
-    else:
+    first = soak is own[0]
+    if not first and not (soak.ratio and (soak.phase == "decode" or soak.is_main or soak.state == "slowed")):
         return Said(None)
+    sentences = [_course(soak), *_episodes(soak)]
+    if first:
+        sentences += [*_stalls(soak), *_hot_start(soak)]
+    if len(summary.targets) > 1 or repeat:
+        sentences[0] = f"{repeat.capitalize()}{soak.label}: {sentences[0][0].lower()}{sentences[0][1:]}"
+    if first and not any(isinstance(other, Lead) for other in summary.conclusions) and conclusion.trial == 1:
+        sentences.append(f"That was {where}.")
     return Said(" ".join(sentences), tuple(_tiles(soak)))
 
 
@@ -64,7 +66,7 @@ def _course(soak: Soak) -> str:
         return f"{speed} was {ends}; {length} gave too few figures to tell whether it held."
     if soak.doubt == "uneven" and soak.range_tps:
         ends += f", ranging from {figure(soak.range_tps[0])} to {figure(soak.range_tps[1])}"
-    return f"{speed} {_DOUBTS[soak.doubt or 'uneven']}: {ends} of {length}."
+    return f"{speed} {_DOUBTS[soak.doubt or 'uneven'].format(length)}: {ends}."
 
 
 def _sequel(soak: Soak) -> Iterator[str]:
@@ -75,7 +77,7 @@ def _sequel(soak: Soak) -> Iterator[str]:
     else:
         # Thermal pressure can stay at Nominal while a GPU throttles.
         yield ", with no sensor to show whether heat was the cause"
-    if soak.steady is False:
+    if soak.steady is False and not soak.episodes:
         yield ", and had not settled"
     if soak.phase == "prefill" and soak.burst_ttft_ms and soak.sustained_ttft_ms:
         before, after = millis(soak.burst_ttft_ms), millis(soak.sustained_ttft_ms)
@@ -152,6 +154,7 @@ def sureness(leads: list[Lead]) -> Iterator[str]:
     if judged := next((lead for lead in leads if lead.bounds), None):
         assumed = f"{judged.run_noise * 100:g}%"
         if judged.soaks == 1:
-            yield f"One soak of each cannot show how soaks vary, so {assumed} is assumed; --trials 3 measures it."
+            basis = f"each soak's own scatter and an assumed {assumed}"
+            yield f"One soak of each cannot show how soaks vary, so the ranges rest on {basis}; --trials 3 measures it."
         else:
             yield f"The ranges are 95% intervals over {judged.soaks} soaks of each, with {assumed} a soak added."

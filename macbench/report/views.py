@@ -109,7 +109,8 @@ def tables(summary: Summary) -> list[Table]:
         for target in summary.targets:
             found += _target(summary, target, [point for point in summary.points if point.label == target.label])
     found += chip.tables(summary, {_name(point, row_name(summary, point)): point for point in summary.points})
-    found += overview.tables(summary)
+    if not summary.soaks:  # its means over the whole run would hide a slowdown
+        found += overview.tables(summary)
     return [table.trimmed() for table in found if table.rows]
 
 

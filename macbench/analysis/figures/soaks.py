@@ -38,6 +38,7 @@ def summarize(measured: Measured, phase: SoakPhase, label: str, valid: bool) -> 
         burst_tps=burst_tps,
         sustained_tps=sustained_tps,
         ratio=sustained_tps / burst_tps if burst_tps and sustained_tps else None,
+        scatter=speeds.scatter(),
         range_tps=course.extremes,
         throttle_onset_s=course.onset_s,
         cause=causes.cause(measured, *spans) if course.state == "slowed" else None,

@@ -63,6 +63,11 @@ def _values(side: list[Soak], figure: SoakFigure) -> list[float]:
     return list(filter(None, (getattr(soak, figure) for soak in side)))
 
 
+def _unseen_variance(side: list[Soak], run_noise: float) -> float:
+    """Repeats show how far one soak's figures stray. Without them, its own scatter has to."""
+    return run_noise**2 / len(side) + (side[0].scatter ** 2 if len(side) == 1 else 0)
+
+
 def leads(
     scope: Scope, points: ratios.Sides, a: list[Soak], b: list[Soak], pairs: int, run_noise: float = ratios.RUN_NOISE
 ) -> list[Lead]:
@@ -78,7 +83,7 @@ def leads(
             xs, ys = (_values(side, figure) for side in sides)
             found.append(lead := Lead(state="undetermined", scope=scope, phase=phase, figure=figure))
             if xs and ys:
-                ratio = stats.unpaired_ratio(xs, ys, run_noise**2 * (1 / len(xs) + 1 / len(ys)))
+                ratio = stats.unpaired_ratio(xs, ys, sum(_unseen_variance(side, run_noise) for side in sides))
                 lead.values, lead.soaks = (stats.geometric_mean(xs), stats.geometric_mean(ys)), min(len(xs), len(ys))
                 lead.bounds, lead.run_noise = ratio.bounds(), run_noise
                 estimates.append((lead, ratio))

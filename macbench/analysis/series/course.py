@@ -123,8 +123,9 @@ def _lasts(fall: Fall, quiet: Speeds, speeds: Speeds, duration_s: float) -> bool
     if not burst or not later or fall.start_s > 0.9 * duration_s:
         return False
     lost = 1 - max(later, float(np.median(after.values))) / burst
-    sizes = [len(before), len(before) // 5] if brief else [len(before)]
-    least_lost = min(1 - float(np.quantile(after.sliding(size), 0.9) / before.sliding(size).max()) for size in sizes)
+    least_lost = 1 - float(np.quantile(after.sliding(len(before)), 0.9)) / burst
+    if brief:  # so its crests are set against the later crests too
+        least_lost = min(least_lost, 1 - float(np.quantile(after.values, 0.97) / before.values.max()))
     # The larger the fall, the less its shape has to prove.
     if least_lost >= TOLERANCE and (lost >= _LARGE_FALL or (lost >= 2 * TOLERANCE and fall.evidence > 14)):
         return True

@@ -40,6 +40,11 @@ class Speeds:
     def at_most(self, bins: int) -> "Speeds":
         return self.pooled(math.ceil(len(self) / bins)) if len(self) > bins else self
 
+    def scatter(self) -> float:
+        """The standard deviation of a tenth's speed, as a share. Taken between neighbours, so a fall adds nothing."""
+        steps = abs(np.diff(np.log(self.at_most(10).values)))
+        return 1.05 * float(np.median(steps)) if len(steps) else 0.0
+
     def smooth(self, size: int) -> Floats:
         """A running median of an odd number of bins, which leaves a step where it is."""
         windows = np.lib.stride_tricks.sliding_window_view(np.pad(self.values, size // 2, "edge"), size)
