@@ -20,3 +20,4 @@ notes: It needs --interrupt_requests false, or a new request cuts off the runnin
 advice:
   slots: It has no setting for more; llama-server has.
   context: Raise --n_ctx.
+  cache_size: Pass --cache true, or it keeps only the last prompt.

@@ -37,3 +37,6 @@ body: {ignore_eos: $exact}
 advice:
   slots: Raise -np, and -c with it.
   context: Raise -c, which the slots (-np) divide among them.
+  cache: Remove --no-cache-prompt; for a recurrent model, raise --ctx-checkpoints.
+  rewind: Pass --swa-full for a model with sliding windows, or raise --ctx-checkpoints for a recurrent one.
+  cache_size: Raise --cache-ram.

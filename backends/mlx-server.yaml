@@ -21,3 +21,6 @@ ban_end_tokens: true
 notes: Any model name but default_model makes it load again.
 advice:
   slots: Raise --decode-concurrency. A seed, a draft model or a quantized cache turns its batching off.
+  cache: Raise --prompt-cache-size.
+  rewind: It cannot trim a recurrent or windowed cache; llama-server keeps checkpoints for such models.
+  cache_size: Raise --prompt-cache-size and --prompt-cache-bytes.

@@ -49,3 +49,4 @@ skip: {path: /api/show, body: {model: $model}, pattern: '"capabilities": ?\[(?![
 advice:
   slots: Raise OLLAMA_NUM_PARALLEL; some architectures get one slot regardless.
   context: Raise OLLAMA_CONTEXT_LENGTH.
+  cache_size: It keeps one prompt for each slot; raise OLLAMA_NUM_PARALLEL.

@@ -15,4 +15,8 @@ read:
   version: /version version
   context: /v1/models data.0.max_model_len
 body: {ignore_eos: $exact}
-advice: {slots: Raise --max-num-seqs., context: Raise --max-model-len.}
+advice:
+  slots: Raise --max-num-seqs.
+  context: Raise --max-model-len.
+  cache: Pass --enable-prefix-caching.
+  blocks: Lower --block-size.

@@ -18,6 +18,7 @@ from macbench.core import store
 from macbench.core.backend import Chunk
 from macbench.core.plan import URL_BACKEND, EngineSettings, Plan, Point, Seeds, Target
 from macbench.core.records import FORMAT, BackendInfo, Done, Ended, Prepared, RunRecord, Sent, Sizing, TrialRecord
+from macbench.runner.worker import samples
 from macbench.workloads import arrivals, recordings, trial
 from macbench.workloads.controller import Controller
 from macbench.workloads.journal import Journal
@@ -108,8 +109,11 @@ def simulated(parent, items, backend):
         folder := store.create(parent, record), TrialRecord(target=0, point=point, round=0, visit=1)
     )
     sizer = PromptSizer(None, Sizing(overhead_tokens=3, head_tokens=2, tokens_per_word=0.8))
-    script = trial.script(point, Prompts(sizer, Openings(sizer, ""), Random(0)), items, 0, None)
     controller = Controller(backend, Journal(writer.events, eager=False), 600, lambda: backend.now)
+    sizer.sizing = samples.refined(
+        sizer, point, items, lambda probe: controller.drive(iter([probe]), arrivals.Users(1), "probe")[0], ""
+    )
+    script = trial.script(point, Prompts(sizer, Openings(sizer, ""), Random(0)), items, 0, None)
     controller.drive(iter(script.primers), arrivals.Users(1), "prime")
     writer.events([Prepared(BackendInfo(engine="virtual", model="m", device="unknown"), sizer.sizing)])
     controller.drive(script.requests, arrivals.Users(1), "measure")
@@ -241,7 +245,7 @@ def test_a_trace_sets_lengths_times_and_shared_prefixes(tmp_path):
     summary, came = played(replay=write(tmp_path / "t.jsonl", (dict(zip(keys, e, strict=True)) for e in entries)))
     assert [(len(tokens_of(body)), body["max_tokens"]) for _, body in came] == [(600, 16), (700, 24), (200, 8)]
     [point], [logged] = summary["points"], store.read(macbench.load().path).trials
-    assert point["cache"]["cached_tokens"] == pytest.approx(512 / 3, abs=2) and "cache_missed" not in codes(point)
+    assert point["cache"]["cached_tokens"] == pytest.approx(512 / 3, abs=3) and "cache_missed" not in codes(point)
     due = [event.due_ns for event in logged.all(Sent) if event.phase == "measure"]
     assert [t_ns - due[0] for t_ns in due] == [0, 200_000_000, 450_000_000]
     rows = "TIMESTAMP,ContextTokens,GeneratedTokens\n2026-01-05 09:00:02.5000000,200,8\n2026-01-05 09:00:00,600,16\n"

@@ -103,6 +103,7 @@ class Point(Struct, frozen=True, kw_only=True):
         else:
             load = "single" if self.scenario == "single" else f"{self.scenario} ×{self.concurrency}"
         source = (self.task or self.dataset or self.replay or "").rstrip("/").removesuffix("/manifest.json")
+        source = source.rpartition(".whl:")[2]
         source = f'"{shorten(self.prompt, 24, placeholder="…")}"' if self.prompt else source.rsplit("/", 1)[-1]
         sizes = f"{self.prompt_tokens or ''}" if source else f"{self.prompt_tokens}→{self.output_tokens}"
         extras = [

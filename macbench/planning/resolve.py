@@ -98,7 +98,7 @@ def _resolve(kind: Kind, flags: Layer, preset: str | None, path: Path | None, ma
     cpu = None if machine.metal or all_remote else base.cpu
     if cpu:
         settings, workloads = settings | cpu.settings, cpu.workloads or workloads
-        if not {"prompt_tokens", "output_tokens"} <= given.keys() and "task" not in given:
+        if not {"prompt_tokens", "output_tokens"} <= given.keys() and not given.keys() & {"task", "replay"}:
             message = f"Without Metal, the {settings['name']} preset uses its small CPU sizes."
             findings.append(codes.CPU_SIZES.of(message))
     top = layer(settings, origin)

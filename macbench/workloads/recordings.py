@@ -31,6 +31,7 @@ _RECORDED_KEYS = ("max_output_tokens", "target_output_tokens", "recorded_complet
 _OUTPUT_KEYS = ("output_length", "generatedtokens", "response tokens", "completion_tokens", "output_tokens")
 _CAP_KEYS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
 _LONGEST_CAP = 1024  # agents send caps of tens of thousands, which say nothing of the answer
+_CHECKED = 12  # requests, spread over the file, that are searched for unsent text
 _BLOCK_SIZES = (512, 256, 128, 64, 32, 16, 1024, 2048, 4096)
 
 
@@ -51,7 +52,10 @@ def read(name: str, most: int | None = None) -> datasets.Draw:
     if items[0].arrival:
         items = _from_zero(items[:most])
     else:
-        findings += [*_settle_lengths(records, shown), *datasets.unsent(records[:most], shown)]
+        findings += [
+            *_settle_lengths(records, shown),
+            *datasets.unsent(records[: most : len(records) // _CHECKED + 1], shown),
+        ]
     played = "The first " if len(records) > most else "All "
     note = codes.DATASET.of(f"{played}{units.plural(len(items[:most]), 'request')} of {shown} are played in order.")
     return datasets.Draw(items[:most], [note, *findings])

@@ -65,7 +65,8 @@ class Profile(Struct, forbid_unknown_fields=True, kw_only=True):
     body: dict[str, Any] = {}
     ban_end_tokens: bool = False
     notes: str = ""
-    advice: dict[Literal["slots", "context"], str] = {}  # how to raise each; in findings it replaces the notes
+    # Remedies for findings on each topic, in place of the notes.
+    advice: dict[Literal["slots", "context", "cache", "rewind", "blocks", "cache_size"], str] = {}
 
     @property
     def serves_ollama_store(self) -> bool:

@@ -140,7 +140,7 @@ def tools_of(value: Any) -> tuple[Tool, ...]:
     for entry in _listed(parsed(value)):
         given = entry.get("function") or entry if isinstance(entry, dict) else None
         if isinstance(given, dict) and given.get("name"):
-            schema, strict = parsed(given.get("parameters") or given.get("input_schema")), given.get("strict")
+            schema, strict = parsed(given.get("parameters", given.get("input_schema"))), given.get("strict")
             function = Function(
                 text_of(given["name"]),
                 text_of(given.get("description")) or None,

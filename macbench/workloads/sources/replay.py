@@ -1,7 +1,6 @@
 """The turns of a conversation as requests, each with what a perfect cache would reuse of an earlier one."""
 
 from collections.abc import Iterator
-from functools import cache
 from itertools import accumulate
 
 from macbench.core.backend import Message, Request, shared_length
@@ -11,7 +10,7 @@ from macbench.workloads.sources.sizer import PromptSizer
 
 def turns(items: list[Item], sizer: PromptSizer, opening: str, output_tokens: int | None) -> Iterator[Request]:
     """One pass. All its turns have the same opening, which defeats only the caches of earlier passes."""
-    count = cache(sizer.count_message)
+    count = sizer.count_message
     earlier: list[tuple[Request, list[Message]]] = []
     latest: dict[int, int] = {}  # by a hash of its first messages, the last turn that began so
     for turn, item in enumerate(items, 1):

@@ -2,8 +2,9 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cached_property, lru_cache
 from itertools import islice
 from typing import Any
 
@@ -61,10 +62,15 @@ class PromptSizer:
         in_runs = len("".join(runs).encode()) * (self.sizing.tokens_per_byte or _DEFAULT_TOKENS_PER_BYTE)
         return round(in_words + in_runs)
 
+    @cached_property
+    def _count_again(self) -> Callable[[str], int]:
+        """Each turn of a conversation repeats the ones before it."""
+        return lru_cache(1024)(self.count)
+
     def count_message(self, message: Message) -> int:
         """Most templates leave out the reasoning of earlier turns."""
         calls = message.tool_calls if self.sizing.tools != "ignored" else ()
-        return self.count(Message(message.role, message.content, calls).text)
+        return self._count_again(Message(message.role, message.content, calls).text)
 
     def tools_text(self, tools: tuple[Tool, ...]) -> str:
         """About what the model reads of them."""
