@@ -1,11 +1,11 @@
 """Whether the prompts were read whole, and cached as planned."""
 
 from collections.abc import Iterator
-from itertools import pairwise
 from statistics import fmean
 
 from macbench.analysis.figures.checks.wording import share
 from macbench.analysis.figures.exchanges import Exchange
+from macbench.analysis.figures.witnesses.usage import due_tokens, successions
 from macbench.core import codes
 from macbench.core.findings import Finding
 from macbench.core.plan import Point
@@ -25,7 +25,7 @@ def lengths(point: Point, completed: list[Exchange], prepared: Prepared, advice:
     least = 0.8 if estimated or point.turns or not point.is_generated else 0.98
     if dropped := _first_dropped(point, told, estimated):
         before, turn = dropped
-        due = before.prompt_tokens + turn.sent.prompt_tokens - before.sent.prompt_tokens
+        due = due_tokens(before, turn)
         message = f"The server dropped part of the conversation from turn {turn.sent.turn} on, where it read"
         yield codes.PROMPT_CUT.of(f"{message} {turn.prompt_tokens:,} of about {due:,} tokens.", advice or None)
     elif cut := [e for e in told if e.prompt_tokens < least * e.sent.prompt_tokens - 8]:
@@ -54,14 +54,11 @@ def _first_dropped(point: Point, told: list[Exchange], estimated: bool) -> tuple
     error = 0.15 if estimated else 0.05
     if point.replay or point.tool_tokens:
         error = 0.5  # a recorded conversation holds code, data and reasoning, which are counted or dropped variously
-    for before, turn in pairwise(told):
-        if not turn.sent.planned_cached or turn.sent.turn != (before.sent.turn or 0) + 1:
-            continue
+    for before, turn in successions(told):
         # Past a change of more than a short message, the estimate's own error would count as growth.
-        if before.sent.prompt_tokens - turn.sent.planned_cached > 4 * _TURN_SLACK_TOKENS:
+        if not turn.sent.turn or before.sent.prompt_tokens - turn.sent.planned_cached > 4 * _TURN_SLACK_TOKENS:
             continue
-        due = before.prompt_tokens + turn.sent.prompt_tokens - before.sent.prompt_tokens
-        new = turn.sent.prompt_tokens - turn.sent.planned_cached
+        due, new = due_tokens(before, turn), turn.sent.prompt_tokens - turn.sent.planned_cached
         # A server that read more than that at another time had room for it.
         if turn.prompt_tokens < due - _TURN_SLACK_TOKENS - error * new and longest < due + new:
             return before, turn

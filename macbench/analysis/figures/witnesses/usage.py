@@ -1,5 +1,6 @@
 """A server's counts, held against the text that came and the prompt that was sent."""
 
+from collections.abc import Iterator
 from itertools import pairwise
 
 import numpy as np
@@ -108,21 +109,56 @@ def count_prompts(exchanges: list[Exchange], endpoint: str | None) -> None:
         for exchange in exchanges:
             exchange.cached_tokens = None
     told = [e for e in exchanges if e.done and e.done.prompt_tokens and e.sent.phase in ("prime", "measure")]
-    for exchange in told:
-        expected, cached = exchange.sent.prompt_tokens, exchange.cached_tokens or 0
-        if expected - exchange.prompt_tokens > cached / 2 + _SLACK_TOKENS and _near(
-            exchange.prompt_tokens + cached, expected
-        ):
-            _restore(exchange, cached)
-    for before, exchange in pairwise(told):
-        if not exchange.cached_tokens and _counts_only_new(before, exchange):
-            # Our own estimate errs alike for both prompts, so the earlier one corrects it.
-            whole = before.prompt_tokens + exchange.sent.prompt_tokens - before.sent.prompt_tokens
-            _restore(exchange, whole - exchange.prompt_tokens)
+    _restore_cached(told)
     planned = [exchange for exchange in told if exchange.sent.planned_cached]
     if planned and not any(exchange.cached_tokens for exchange in planned) and _were_spared(told[0], planned):
         for exchange in planned:
             exchange.cached_tokens = None
+
+
+def _restore_cached(told: list[Exchange]) -> None:
+    if any(map(_counts_cache_apart, told)):
+        for exchange in told:
+            if exchange.cached_tokens:
+                _restore(exchange, exchange.cached_tokens)
+        return
+    partial = False
+    for before, exchange in successions(told):
+        missing, cached = due_tokens(before, exchange) - exchange.prompt_tokens, exchange.cached_tokens
+        if cached:
+            left_out = cached > 0.2 * exchange.sent.prompt_tokens and _near(missing, cached)
+        else:
+            left_out = _counts_only_new(before, exchange, missing)
+        # A cut looks the same, but a server that cuts would not have read the earlier prompt whole.
+        if left_out and _near(before.prompt_tokens, before.sent.prompt_tokens):
+            _restore(exchange, cached or missing)
+            partial = True
+        elif exchange.sent.turn and not partial and cached != 0:
+            return  # it has counted a conversation whole, so a later shortfall is a cut
+
+
+def successions(exchanges: list[Exchange]) -> Iterator[tuple[Exchange, Exchange]]:
+    """Each request that was to reuse a prompt, after the one that it builds on."""
+    by_turn: dict[int | None, Exchange] = {}
+    for previous, exchange in pairwise(exchanges):
+        by_turn[previous.sent.turn], sent = previous, exchange.sent
+        before = by_turn.get(sent.follows or sent.turn - 1) if sent.turn else previous
+        if before and sent.planned_cached:
+            yield before, exchange
+
+
+def due_tokens(before: Exchange, exchange: Exchange) -> int:
+    """An estimate errs alike for what two prompts share, so the server's count of one corrects the other."""
+    return before.prompt_tokens + exchange.sent.prompt_tokens - before.sent.prompt_tokens
+
+
+def _counts_cache_apart(exchange: Exchange) -> bool:
+    """Whether the usage itself shows that its count of the prompt leaves out the cached tokens."""
+    done, cached = exchange.done, exchange.cached_tokens
+    if not done or not cached:
+        return False
+    whole = exchange.prompt_tokens + cached
+    return cached > exchange.prompt_tokens or done.total_tokens == whole + (done.output_tokens or 0)
 
 
 def _near(count: int, expected: int) -> bool:
@@ -134,18 +170,15 @@ def _restore(exchange: Exchange, cached: int) -> None:
     exchange.left_out.add("prompt")
 
 
-def _counts_only_new(before: Exchange, exchange: Exchange) -> bool:
-    """A cut looks the same, except that a server which cuts would not have read the earlier prompt whole."""
+def _counts_only_new(before: Exchange, exchange: Exchange, missing: int) -> bool:
     sent, told = exchange.sent, exchange.prompt_tokens
-    if not sent.planned_cached or not _near(before.prompt_tokens, before.sent.prompt_tokens):
+    if missing < max(_SLACK_TOKENS + 0.05 * told, 0.4 * sent.planned_cached):
         return False
+    if not sent.turn:
+        return missing <= 1.15 * sent.planned_cached + _SLACK_TOKENS
+    # History that is dropped leaves at least the opening beside the last message.
     new = sent.prompt_tokens - sent.planned_cached
-    if sent.turn:
-        # History that is dropped leaves at least the opening and the last message.
-        only_new = _near(told, new) or told < max(new, 0.4 * before.prompt_tokens)
-        return only_new and told < before.prompt_tokens + new / 2
-    missing = before.prompt_tokens + sent.prompt_tokens - before.sent.prompt_tokens - told
-    return _SLACK_TOKENS + 0.05 * told < missing <= 1.15 * sent.planned_cached + _SLACK_TOKENS
+    return told <= max(1.1 * new + _SLACK_TOKENS, 0.4 * before.prompt_tokens)
 
 
 def _were_spared(cold: Exchange, planned: list[Exchange]) -> bool:
