@@ -26,6 +26,21 @@ launch:
     speculation: "speculative_init: (?:adding speculative implementation ')?(no implementations|[a-z0-9-]+(?='))"
   device: metal
   device_if: {cpu: 'no usable GPU|offloaded 0/|(-ngl|gpu-layers)[ =]0\b|(-dev|--device)[ =]none'}
+serve:
+  command: [llama-server, -m, "{model}", -ngl, 999]
+  when:
+    threads: [-t, "{threads}"]
+    flash_attn: [-fa, "{flash_attn}"]
+    kv_bits: [-ctk, "{kv_type}", -ctv, "{kv_type}"]
+    prefill_step: [-b, "{prefill_step}"]
+    ubatch: [-ub, "{ubatch}"]
+    slots: [-np, "{slots}"]
+    context: [-c, "{total_context}"]
+    temperature: [--temp, "{temperature}"]
+    top_p: [--top-p, "{top_p}"]
+    speculation: [--spec-type, "{speculation}"]
+    draft: [-md, "{draft}"]
+    drafts: [--spec-draft-n-max, "{draft_tokens}"]
 model: model
 sign: {path: /v1/models, pattern: 'server: llama\.cpp|"owned_by": ?"llamacpp"'}
 read:

@@ -13,6 +13,16 @@ launch:
     kv_bits: [--kv-bits, "{kv_bits}", --quantized-kv-start, 0]
   one_slot_with: [kv_bits]
   device: metal
+serve:
+  command: [mlx_lm.server, --model, "{model}"]
+  when:
+    kv_bits: [--kv-bits, "{kv_bits}", --quantized-kv-start, 0]
+    prefill_step: [--prefill-step-size, "{prefill_step}"]
+    slots: [--decode-concurrency, "{slots}", --prompt-concurrency, "{prefill_slots}"]
+    temperature: [--temp, "{temperature}"]
+    top_p: [--top-p, "{top_p}"]
+    draft: [--draft-model, "{draft}", --num-draft-tokens, "{draft_tokens}"]
+    trust_remote_code: [--trust-remote-code]
 model: default_model
 default_model: default_model
 sign: {path: /v1/models, pattern: 'server: BaseHTTP.*access-control-allow-methods: \*'}

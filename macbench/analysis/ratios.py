@@ -39,8 +39,16 @@ class Sides(NamedTuple):
     kl: float | None = None
 
 
-def interleaved(a: Trials, b: Trials) -> Evidence | None:
-    """Round n of one side is set against round n of the other; the sides swap places every round."""
+class Series(NamedTuple):
+    value: float
+    trials: Trials
+
+
+def interleaved(a: Trials, b: Trials, share: float = 1.0) -> Evidence | None:
+    """Round n of one side is set against round n of the other; the sides swap places every round.
+
+    `share` is this look's part of the allowance for errors.
+    """
     rounds = [(x, y, n) for n, (x, y) in enumerate(zip(a, b, strict=False)) if x and y]
     if not rounds:
         return None
@@ -48,7 +56,7 @@ def interleaved(a: Trials, b: Trials) -> Evidence | None:
     paired, pooled = stats.paired_ratio(xs, ys, [n % 2 == 1 for n in numbers]), stats.detrended_ratio(xs, ys, numbers)
     # Pairs cancel whatever a round shares, but four of them leave two degrees of freedom. All the trials together
     # leave five. Either may show a difference, so each is allowed half the chance.
-    return Evidence(paired.bounds(), min(2 * min(paired.p(), pooled.p()), 1), pooled)
+    return Evidence(paired.bounds(share), min(2 * min(paired.p(), pooled.p()) / share, 1), pooled)
 
 
 def apart(run_noise: float, trial_noise: float) -> Estimator:
@@ -92,6 +100,17 @@ def ratios(pairs: list[Sides], estimator: Estimator, margin: float) -> tuple[lis
         if ratio.verdict == "inconclusive" and evidence.spread:
             ratio.trials_needed = stats.pairs_to_settle(evidence.spread, rounds, math.log1p(margin))
     return comparisons, findings
+
+
+def of_series(pairs: list[tuple[Series, Series]], metric: Metric, estimator: Estimator, margin: float) -> list[Ratio]:
+    """One metric for many pairs, judged together in the same way."""
+    evidence = [estimator(a.trials, b.trials) or Evidence(None, 1.0) for a, b in pairs]
+    found = []
+    for (a, b), own, p in zip(pairs, evidence, stats.holm([own.p for own in evidence]), strict=True):
+        found.append(ratio := Ratio(None, None, None, "inconclusive", a=a.value, b=b.value, p=p))
+        _fill(ratio, b.value / a.value, own)
+        _judge(ratio, metric, margin)
+    return found
 
 
 def barred(a: PointSummary, b: PointSummary) -> list[Metric]:

@@ -64,7 +64,7 @@ def _analyse(stored: StoredRun) -> Analysis:
             measured_groups.append(trials)
     summaries = [points.summarize(plan, record.machine, trials, baselines) for trials in measured_groups]
     targets = [_target(index, stored, everything, summaries) for index in range(len(plan.targets))]
-    complete = _is_complete(plan, groups)
+    complete = bool(stored.ending) if plan.budget else _is_complete(plan, groups)
     summary = Summary(
         format=FORMAT,
         run_dir=str(stored.path),
@@ -99,8 +99,10 @@ def _analyse(stored: StoredRun) -> Analysis:
     run = Analysis(stored, summary, measured_groups)
     summary.conclusions = [conclusion for question in plan.questions for conclusion in QUESTIONS[question](run)]
     summary.findings = list(dict.fromkeys(summary.findings))
+    # That a candidate of a search does not work is one of its results.
+    judged = [p for p in summaries if p.label == plan.targets[0].label] if "tuning" in plan.questions else summaries
     summary.valid = (
-        bool(summaries) and all(p.valid for p in summaries) and all(f.level != "invalid" for f in summary.findings)
+        bool(judged) and all(p.valid for p in judged) and all(f.level != "invalid" for f in summary.findings)
     )
     return Analysis(stored, msgspec.convert(_rounded(msgspec.to_builtins(summary)), Summary), measured_groups)
 

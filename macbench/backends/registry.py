@@ -55,6 +55,7 @@ class EngineSpec:
     install_hint: Callable[[], str | None] = lambda: None  # only while it is not installed
     probe: str = ""  # Python that tries the library, and prints its version and device
     profile: Profile | None = None
+    served_by: str | None = None  # the profile of an in-process engine's own server
 
     @property
     def in_process(self) -> bool:
@@ -81,6 +82,7 @@ _ENGINES = (
         honours=_IN_PROCESS | {"draft_model", "draft_tokens"},
         weights="safetensors",
         load_library=_mlx,
+        served_by="mlx-server",
         probe="import mlx.core as m, mlx_lm; m.eval(m.ones(8).sum()); "
         "print(m.__version__, 'on', 'Metal' if m.metal.is_available() else 'the CPU')",
     ),
@@ -90,6 +92,7 @@ _ENGINES = (
         honours=_IN_PROCESS | {"threads", "flash_attn", "ubatch"},
         weights="gguf",
         load_library=_llama_cpp,
+        served_by="llama-server",
         require=llama.require,
         install_hint=lambda: None if llama.installed() else llama.install_hint(),
         probe="import llama_cpp as l; "

@@ -19,10 +19,11 @@ class LogMean(NamedTuple):
     error: float
     df: float
 
-    def bounds(self) -> tuple[float, float] | None:
+    def bounds(self, share: float = 1.0) -> tuple[float, float] | None:
+        """At 95%, or more surely if it has only a `share` of the 5%."""
         if self.df <= 0:
             return None
-        half = min(t_95(self.df) * self.error, 50)
+        half = min(t_95(self.df, share) * self.error, 50)
         return math.exp(self.log - half), math.exp(self.log + half)
 
     def p(self) -> float:
@@ -34,10 +35,10 @@ class LogMean(NamedTuple):
         return 2 * float(stdtr(self.df, -abs(self.log) / self.error)) if self.error else 0.0
 
 
-def t_95(df: float) -> float:
+def t_95(df: float, share: float = 1.0) -> float:
     from scipy.special import stdtrit  # a third of a second, which a run of one trial need not pay
 
-    return float(stdtrit(df, 0.975))
+    return float(stdtrit(df, 1 - 0.025 * share))
 
 
 def log_mean(values: Sequence[float]) -> LogMean:

@@ -32,6 +32,7 @@ def show(kind: Kind, options: dict[str, Any], preset: Any, config: Any, out: Any
     # A search may stop at its first load, and a trial with a count of requests may end at any time.
     certain = [target.points[0] for target in plan.targets] if plan.order == "search" else points
     least_s = plan.trials * sum(point.duration_s or 0 for point in certain if not point.requests) or None
+    least_s = None if plan.budget else least_s
     addresses = [_address(target, private) for target in plan.targets]
     acts = [act.text for act in consent.acts(plan, private)]
     if as_json:
@@ -48,6 +49,8 @@ def show(kind: Kind, options: dict[str, Any], preset: Any, config: Any, out: Any
             download = f"at least {download}" if known else "size unknown"
         total = f"{units.plural(len(points), 'point')}, {units.plural(plan.trials, 'trial')} of each."
         time = f" Time: at least {_span(least_s)}." if least_s else ""
+        if plan.budget:
+            total, time = f"{units.plural(len(points), 'point')}, in rounds.", f" Time: at most {_span(plan.budget)}."
         console().print(terminal.line(f"{total} Download: {download}.{time}"))
     terminal.show_findings(console(stderr=True), findings)
 

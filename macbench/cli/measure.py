@@ -1,4 +1,4 @@
-"""run, compare, soak and sweep: one command with four defaults."""
+"""run, compare, soak, sweep and tune: one command with five defaults."""
 
 import inspect
 import os
@@ -20,6 +20,7 @@ HELP: "dict[Kind, str]" = {
     "compare": "Say which of two engines, builds or servers is better.",
     "soak": "Run for ten minutes and see whether the speed holds.",
     "sweep": "Raise the load and find the knee and the capacity.",
+    "tune": "Search for the fastest engine settings, and confirm them.",
 }
 _HEADINGS = {"target": "What to measure", "workload": "Workload", "engine": "Engine", "run": "Run"}
 

@@ -80,6 +80,38 @@ class Crossover(_Conclusion, kw_only=True):
     tokens: float | None = None
 
 
+class Standing(Struct):
+    label: str
+    rank: int | None  # one more than the number of sides that clearly beat it
+    figures: dict[str, float]  # by metric, the geometric mean over the workloads that measure it
+    kl: float | None
+
+
+class Ranking(_Conclusion, kw_only=True):
+    """Of all the sides. Found: the pick beats every side that costs as little quality. Absent: it ties with some."""
+
+    metric: str
+    standings: list[Standing]  # the best first
+    pick: str | None = None
+    level_with: list[str] = []  # not clearly behind the pick
+    passed_over: list[str] = []  # ahead of it, at too great a cost in quality
+    quality_weighed: bool = False
+
+
+class Gain(_Conclusion, kw_only=True):
+    """The winner of a search, `against`, over the defaults, on fresh trials. Absent: any gain is within the margin."""
+
+    metric: str
+    tried: int = 0  # settings with a valid figure, besides the defaults
+    rounds: int = 0
+    values: tuple[float, float] | None = None  # of the defaults and of the winner
+    ratio: float | None = None
+    low: float | None = None
+    high: float | None = None
+    may_cost_quality: bool = False
+    kl: float | None = None
+
+
 class Slowdown(_Conclusion, kw_only=True):
     """Of one entry of `soaks`. Absent: every tenth of the soak kept the speed of its burst."""
 
@@ -146,4 +178,19 @@ class CacheLoss(_Conclusion, tag="cache_loss", kw_only=True):
     block_tokens: int | None = None
 
 
-Conclusion = Speed | Suite | Score | Context | Winner | Crossover | Slowdown | Lead | Holds | Knee | Wait | CacheLoss
+Conclusion = (
+    Speed
+    | Suite
+    | Score
+    | Context
+    | Winner
+    | Crossover
+    | Ranking
+    | Gain
+    | Slowdown
+    | Lead
+    | Holds
+    | Knee
+    | Wait
+    | CacheLoss
+)

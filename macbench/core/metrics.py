@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from macbench.base import units
-from macbench.core.plan import Point
+from macbench.core.plan import Goal, Point
 from macbench.core.summary import PointSummary
 
 # Reading a shorter prompt takes about as long as writing one token, which says nothing of prompt speed.
@@ -48,6 +48,19 @@ ENERGY = Metric("j_per_token", "energy", "J/token",
 MEMORY = Metric("memory_bytes", "peak memory", "peak memory",
     lambda point: max(point.memory.peak_rss_bytes or 0, point.memory.peak_footprint_bytes or 0) or None,
     show=units.size)
+LATENCY = Metric("latency_ms", "latency", "latency p50",
+    lambda point: point.latency_ms.p50 if point.latency_ms else None, show=units.millis, needs_equal_answers=True,
+    trial_key="latency_p50_ms")
 # fmt: on
 
 METRICS = {metric.name: metric for metric in (DECODE, PREFILL, OUTPUT, TTFT, ENERGY, MEMORY)}
+_GOALS: dict[Goal, Metric] = {"decode": DECODE, "prefill": PREFILL, "latency": LATENCY, "energy": ENERGY}
+
+
+def goal_metric(goal: Goal | None) -> Metric:
+    return _GOALS[goal or "decode"]
+
+
+def named(name: str) -> Metric:
+    """Latency is only ever a goal: as the sum of two others, it would add nothing to a table of ratios."""
+    return LATENCY if name == LATENCY.name else METRICS[name]

@@ -8,16 +8,20 @@ from msgspec.structs import replace
 
 from macbench.core.findings import Finding
 
-Kind = Literal["run", "compare", "soak", "sweep"]
-Order = Literal["rounds", "interleaved", "search"]
-Question = Literal["conversation", "speed", "comparison", "soak", "curve"]
+Kind = Literal["run", "compare", "soak", "sweep", "tune"]
+Order = Literal["rounds", "interleaved", "search", "race"]
+Question = Literal["conversation", "speed", "comparison", "soak", "curve", "tuning"]
+Goal = Literal["decode", "prefill", "latency", "energy"]
 # All that a command means once it is planned: the order of its trials, and what is asked of them.
 COMMANDS: dict[Kind, tuple[Order, tuple[Question, ...]]] = {
     "run": ("rounds", ("speed",)),
     "compare": ("interleaved", ("comparison",)),
     "soak": ("interleaved", ("soak",)),
     "sweep": ("rounds", ("curve",)),
+    "tune": ("race", ("tuning",)),
 }
+# A race numbers the rounds that confirm its winner from here, and those of its search from 0.
+CONFIRMING_ROUND = 1000
 Scenario = Literal["single", "batch", "server"]
 URL_BACKEND = "http"
 # Distinct prompt bodies in a trial, and so the size of one pass in the steady-state search.
@@ -156,6 +160,13 @@ class Target(Struct, kw_only=True):
     variant: dict[str, Any] = {}  # those of them that were given several values, and this target's own
     points: list[Point]
 
+    def predicts_like(self, other: "Target") -> bool:
+        """Whether the two differ in nothing that could change their quality."""
+        own, theirs = (
+            (t.backend, t.model, t.quant, t.url, t.engine.kv_type, t.engine.server_args) for t in (self, other)
+        )
+        return own == theirs
+
 
 class Seeds(Struct, frozen=True):
     arrivals: int
@@ -186,6 +197,8 @@ class Plan(Struct, kw_only=True):
     batch_asked: bool = True  # false in the default plan, whose batch only tries what the backend can do
     weights: str | None = None
     margin: float = 0.02
+    goal: Goal | None = None
+    budget: float | None = None  # seconds, in which rounds are added until the question is settled
     quality_tokens: int = 256
     recovery: bool = False
     recovery_limit: float = 600.0
@@ -205,4 +218,4 @@ class Plan(Struct, kw_only=True):
     @property
     def is_matrix(self) -> bool:
         """Whether its targets stand alone, so that one can be skipped while the rest go on."""
-        return len(self.targets) > 1 and "comparison" not in self.questions
+        return len(self.targets) > 1 and not {"comparison", "tuning"} & set(self.questions)

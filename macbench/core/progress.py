@@ -21,6 +21,9 @@ class Progress:
     def trial(self, title: str, point: Point, number: int, total: int) -> None:
         """A trial begins."""
 
+    def budget(self, spent_s: float, total_s: float) -> None:
+        """The trials from here on are bounded by time, and not by their number."""
+
     def aside(self, title: str) -> None:
         """Long work outside the trials begins."""
 

@@ -17,6 +17,7 @@ THERMAL_LEVELS = ("Nominal", "Moderate", "Heavy", "Trapping", "Sleeping")
 HOT_C = 65.0
 Phase = Literal["probe", "warmup", "prime", "measure", "recovery"]
 Device = Literal["metal", "cpu", "ane", "unknown"]
+EndingReason = Literal["settled", "spent"]
 Status = Literal["done", "failed", "skipped", "interrupted"]
 
 
@@ -351,5 +352,5 @@ class FidelityRecord(Struct, kw_only=True):
 class Ending(Struct):
     """ending.json: why a run with a budget took no more rounds."""
 
-    reason: Literal["settled", "spent"]
+    reason: EndingReason
     spent_s: float

@@ -315,6 +315,12 @@ class Comparison(Struct, kw_only=True):
     refused: str | None = None
 
 
+class Pick(Struct):
+    label: str
+    settings: dict[str, Any]  # the engine settings that were given; any other is at its default
+    command: str | None  # starts the engine's own server with them
+
+
 class Capacity(Struct, kw_only=True):
     """The highest load that holds the SLO; 0 when none does."""
 
@@ -353,6 +359,7 @@ class Summary(Struct, kw_only=True):
     soak: Soak | None = None  # the first target's decode
     soaks: list[Soak] = []
     comparisons: list[Comparison] = []
+    pick: Pick | None = None
     curves: list[Curve] = []
     capacity: Capacity | None = None
     suite: str | None

@@ -1,6 +1,6 @@
 """The order of trials."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -22,10 +22,20 @@ def fixed(plan: Plan) -> Iterator[Step]:
                 yield from (Step(index, point, round_index) for point in target.points)
         return
     for point in dict.fromkeys(point for target in plan.targets for point in target.points):
-        sides = [index for index, target in enumerate(plan.targets) if point in target.points]
         for round_index in range(plan.trials):
-            # ABBA: heat that builds up over the run falls on both sides alike.
-            yield from (Step(index, point, round_index) for index in (sides[::-1] if round_index % 2 else sides))
+            yield from _turns(plan, range(len(plan.targets)), point, round_index)
+
+
+def one_round(plan: Plan, sides: list[int], number: int) -> list[Step]:
+    """Of every point, so that the run can stop after any round."""
+    points = dict.fromkeys(point for index in sides for point in plan.targets[index].points)
+    return [step for point in points for step in _turns(plan, sides, point, number)]
+
+
+def _turns(plan: Plan, sides: Iterable[int], point: Point, number: int) -> list[Step]:
+    steps = [Step(index, point, number) for index in sides if point in plan.targets[index].points]
+    # ABBA: heat that builds up over the run falls on both sides alike.
+    return steps[::-1] if number % 2 else steps
 
 
 def searching(plan: Plan, holds: Callable[[int, Point], bool]) -> Iterator[Step]:

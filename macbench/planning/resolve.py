@@ -9,20 +9,20 @@ from macbench.backends import registry
 from macbench.backends.remote.wire import is_loopback
 from macbench.base import paths
 from macbench.base.errors import InputError
+from macbench.base.units import listed
 from macbench.core import codes
 from macbench.core.findings import Finding
 from macbench.core.plan import COMMANDS, MLPERF_SEED_SET_A, Kind, Plan, Question, Seeds, Target
 from macbench.core.records import Machine
-from macbench.planning import expand, secrets, sides, weights
+from macbench.planning import candidates, expand, secrets, sides, weights
 from macbench.planning.chosen import Layer, Origin, Tally, layer, plain, scoped, without
 from macbench.planning.secrets import Private
 from macbench.settings import config as configs
 from macbench.settings.config import Config, Settings
+from macbench.settings.options import OPTIONS
 
-_QUESTION_OF: dict[str, tuple[Question, Kind]] = {
-    **dict.fromkeys(("weights", "margin", "quality_tokens"), ("comparison", "compare")),
-    **dict.fromkeys(("recovery", "recovery_limit"), ("soak", "soak")),
-}
+_COMMANDS_OWN = ("weights", "margin", "quality_tokens", "goal", "budget", "recovery", "recovery_limit")
+_TUNING_S = 600.0
 
 
 @dataclass
@@ -46,7 +46,7 @@ def make(kind: Kind, flags: Settings, preset: str | None, path: Path | None, mac
         target.points = expand.endless(target.points)
     settings = plain(asked.settings)
     for name, setting in scoped(asked.settings, "run").items():
-        if not tally.admits(setting, _obstacle(name, settings, questions, targets)):
+        if not tally.admits(setting, _obstacle(name, settings, kind, targets)):
             del settings[name]
     unused = list(tally.findings())
     _check(questions, targets, unused)
@@ -56,6 +56,9 @@ def make(kind: Kind, flags: Settings, preset: str | None, path: Path | None, mac
     if compared:
         settings["weights"] = weights.settle(targets, settings.get("weights"))
         findings += sides.even_passes(targets)
+    if "tuning" in questions:
+        targets = candidates.around(targets, settings.get("goal"), machine)
+        settings |= {"label": [candidates.DEFAULTS], "budget": settings.get("budget", _TUNING_S)}
     sides.label(targets, settings.get("label", []))
 
     curve, own_load = "curve" in questions, bool({"concurrency", "rate"} & asked.given.keys())
@@ -101,9 +104,11 @@ def _resolve(kind: Kind, flags: Layer, preset: str | None, path: Path | None, ma
         if not {"prompt_tokens", "output_tokens"} <= given.keys() and not given.keys() & {"task", "replay"}:
             message = f"Without Metal, the {settings['name']} preset uses its small CPU sizes."
             findings.append(codes.CPU_SIZES.of(message))
+    if "tuning" in COMMANDS[kind][1] and not file.workloads:
+        workloads = [workload | candidates.sizes(plain(given).get("goal"), bool(cpu)) for workload in workloads]
     top = layer(settings, origin)
     layers = [scoped(top, "workload") | layer(workload, origin) for workload in workloads]
-    focus = bool({"soak", "curve"} & set(COMMANDS[kind][1]))
+    focus = bool({"soak", "curve", "tuning"} & set(COMMANDS[kind][1]))
     if not file.workloads:
         layers, focus = expand.for_own_load(layers, given), focus or expand.narrows(given)
     layers = expand.select(layers, scoped(given, "workload"), focus)
@@ -116,9 +121,9 @@ def _preset(name: str) -> tuple[Config, Origin]:
     return preset, "config" if paths.yaml_files("workloads")[name].is_relative_to(paths.config_dir()) else "preset"
 
 
-def _obstacle(name: str, settings: Settings, questions: tuple[Question, ...], targets: list[Target]) -> str | None:
-    if name in _QUESTION_OF and _QUESTION_OF[name][0] not in questions:
-        return f"only `{_QUESTION_OF[name][1]}` has such a setting"
+def _obstacle(name: str, settings: Settings, kind: Kind, targets: list[Target]) -> str | None:
+    if name in _COMMANDS_OWN and kind not in (commands := OPTIONS[name].commands):
+        return f"only {listed([f'`{own}`' for own in commands])} {'have' if commands[1:] else 'has'} such a setting"
     if name == "recovery_limit" and not settings.get("recovery"):
         return "there is no wait to limit without --recovery"
     if name == "price_per_kwh" and settings.get("power") == "none":

@@ -33,6 +33,7 @@ class LiveProgress(Progress):
         self.warned: set[str] = set()
         self._title = self._doing = ""
         self._point = Point()
+        self._budget_s = self._deadline = 0.0
         self._aside: float | None = None  # the share that is done, of work outside the trials
         self._number = self._total = self._ended = 0
         self._first: tuple[int, float] | None = None  # the first trial of this sitting, and when it began
@@ -65,7 +66,10 @@ class LiveProgress(Progress):
         if self._console.is_terminal:
             self._live.start()
         else:
-            self.say(f"[{number}/{total}] {title}{self._time_left()}")
+            self.say(f"[{self._count()}] {title}{self._time_left()}")
+
+    def budget(self, spent_s: float, total_s: float) -> None:
+        self._budget_s, self._deadline = total_s, time.monotonic() + total_s - spent_s
 
     def aside(self, title: str) -> None:
         self.say(title)
@@ -117,7 +121,12 @@ class LiveProgress(Progress):
         by_time = (time.monotonic() - self._measuring_since) / self._point.duration_s if self._point.duration_s else 0
         return min(max(by_time, self._ended / self._point.requests if self._point.requests else 0), 1.0)
 
+    def _count(self) -> str:
+        return str(self._number) if self._budget_s else f"{self._number}/{self._total}"
+
     def _time_left(self) -> str:
+        if self._budget_s:
+            return f" · at most {units.clock(max(self._deadline - time.monotonic(), 0))} left"
         assert self._first
         done, now = self._number - self._first[0], time.monotonic()
         each_s = (self._began - self._first[1]) / done if done else self._point.duration_s
@@ -144,7 +153,9 @@ class LiveProgress(Progress):
             return
         if self._aside is None:
             share = (self._number - 1 + self._share()) / self._total
-            bar = _bar(share, f"{self._number}/{self._total}{self._time_left()}")
+            if self._budget_s:
+                share = min(1 - (self._deadline - time.monotonic()) / self._budget_s, 1)
+            bar = _bar(share, f"{self._count()}{self._time_left()}")
             lines = [line(self._title, "bold"), bar, line(self._status(), "dim"), *self._chart_lines()]
         else:
             lines = [_bar(self._aside, f"{self._aside:.0%}")]

@@ -18,7 +18,7 @@ _FIGURES = {
 
 def tables(summary: Summary) -> list[Table]:
     """The figures are all from one workload, the first that any target measured, so that the rows are alike."""
-    if len(summary.targets) < 2 or "comparison" in summary.questions:
+    if len(summary.targets) < 2 or {"comparison", "tuning"} & set(summary.questions):
         return []
     valid = [point for point in summary.points if point.valid]
     shown = {point.label: point for point in valid if point.params == valid[0].params}

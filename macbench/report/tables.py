@@ -175,6 +175,8 @@ def markdown_of(summary: Summary) -> Iterator[str]:
     if cautions:
         yield f"**{', '.join(cautions)}**"
     yield " ".join(map(escaped, [*summary.answer, *views.skipped_lines(summary)]))
+    if summary.pick and summary.pick.command:
+        yield code_block(summary.pick.command)
     for table in views.tables(summary):
         yield from _markdown_table(table)
     yield "\n".join(

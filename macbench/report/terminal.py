@@ -79,6 +79,10 @@ def show_summary(console: Console, summary: "Summary") -> None:
         console.print(line(text))
     for sentence in summary.answer:
         console.print(line(sentence, "bold"), soft_wrap=not console.is_terminal)
+    if summary.pick and summary.pick.command:
+        console.print()
+        console.print(line(f"To serve it ({summary.pick.label}):", "dim"))
+        console.print(line(summary.pick.command), soft_wrap=True)  # unbroken, so that it can be pasted
     for table in closing:
         show_table(console, table)
 

@@ -11,7 +11,7 @@ from macbench.core.findings import Finding
 from macbench.core.metrics import ENERGY, MEMORY, TTFT
 from macbench.core.summary import Interval, PointSummary, Summary, TargetSummary
 from macbench.models.names import short
-from macbench.report import chip, conversations, names, overview, sides, soak_tables
+from macbench.report import chip, conversations, names, overview, pick_tables, sides, soak_tables
 from macbench.report.table import Table
 
 
@@ -101,7 +101,9 @@ def findings(summary: Summary) -> list[tuple[Finding, str]]:
 
 def tables(summary: Summary) -> list[Table]:
     found: list[Table] = []
-    if summary.comparisons:
+    if many := list(pick_tables.tables(summary)):
+        found += many
+    elif summary.comparisons:
         found += sides.compared(summary)
     elif summary.soaks:
         found += _soaks(summary)

@@ -11,9 +11,11 @@ from macbench.core.conclusions import (
     Conclusion,
     Context,
     Crossover,
+    Gain,
     Holds,
     Knee,
     Lead,
+    Ranking,
     Score,
     Slowdown,
     Speed,
@@ -24,7 +26,7 @@ from macbench.core.conclusions import (
 from macbench.core.metrics import METRICS
 from macbench.core.plan import Point
 from macbench.core.summary import Summary, TargetSummary
-from macbench.report import conversations, names, soak_wording
+from macbench.report import conversations, names, pick_wording, soak_wording
 from macbench.report.said import Said, Tile
 
 _MOST_SYSTEMS = 8
@@ -78,6 +80,10 @@ def _say(conclusion: Conclusion, summary: Summary) -> Said:
             return _context(conclusion, who)
         case Winner():
             return _winner(conclusion, summary)
+        case Ranking():
+            return pick_wording.ranking(conclusion, summary)
+        case Gain():
+            return pick_wording.gain(conclusion, who.replace(" [defaults]", ""), summary)
         case Crossover():
             return _crossover(conclusion)
         case Slowdown():
@@ -197,13 +203,15 @@ def _caveats(summary: Summary) -> Iterator[str]:
     yield from soak_wording.sureness([lead for lead in summary.conclusions if isinstance(lead, Lead)])
     if all(comparison.refused for comparison in summary.comparisons):
         return
-    if codes.PRECISION_DIFFERS.among(summary.findings) or codes.QUALITY_DIFFERS.among(summary.findings):
+    differ = codes.PRECISION_DIFFERS.among(summary.findings) or codes.QUALITY_DIFFERS.among(summary.findings)
+    if differ and not summary.pick:
         yield "The builds differ in precision or quality, so the faster one is not simply the better one."
     if summary.weights_mode == "native":
         yield "Each side runs its own ecosystem's build, so this compares what you would really use."
     elif summary.weights_mode == "same" and all(target.weights for target in summary.targets):
         yield (
-            f"Both sides hold numerically identical {names.precision(summary.targets[0])} weights, so this compares "
+            f"{'All' if summary.targets[2:] else 'Both'} sides hold numerically identical "
+            f"{names.precision(summary.targets[0])} weights, so this compares "
             "the engines alone. Each stores them and rounds in its own way, so bits and KL may differ a little."
         )
 

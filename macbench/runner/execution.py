@@ -5,13 +5,14 @@ import os
 import resource
 import signal
 import threading
+import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 
 from macbench.backends.remote.wire import is_loopback
-from macbench.base.errors import MacbenchError, RunError
+from macbench.base.errors import InputError, MacbenchError, RunError
 from macbench.base.text import scrubbed
 from macbench.core import codes, integrity, store
 from macbench.core.findings import Finding
@@ -20,7 +21,7 @@ from macbench.core.progress import Progress
 from macbench.core.records import FORMAT, Machine, RunRecord
 from macbench.planning import available
 from macbench.planning.secrets import Private
-from macbench.runner import consent, provision, resume
+from macbench.runner import consent, provision, resume, serving
 from macbench.runner.rig import Rig
 from macbench.runner.supervisor import supervise
 from macbench.runner.supplies import Supplies
@@ -100,7 +101,8 @@ def _gather(plan: Plan, private: Private, machine: Machine, progress: Progress) 
         except MacbenchError as error:
             supplies.failures[index] = error
             supplies.provisions.pop(index, None)
-            if "comparison" in plan.questions or len(supplies.failures) == len(plan.targets):
+            needed = "comparison" in plan.questions or ("tuning" in plan.questions and not index)
+            if needed or len(supplies.failures) == len(plan.targets):
                 raise
             progress.warn(codes.TRIAL_FAILED.of(f"{plan.targets[index].label}: {error}", level="warning"))
 
@@ -139,6 +141,9 @@ def execute(
         stack.callback(monitor.stop)
         # It may ask for a password, which nobody would be there to give after a long download.
         monitor.start(plan.power, local=any(_is_local(target, private) for target in plan.targets))
+        if plan.goal == "energy" and not monitor.sources.energy:
+            raise InputError("--goal energy needs a source of power readings. `macbench doctor` says how to get one.")
+        began = time.monotonic()
         supplies, findings = _gather(plan, private, machine, progress)
         if resuming:
             resume.check_work(stored, supplies)
@@ -153,11 +158,13 @@ def execute(
             now = datetime.now(UTC).isoformat(timespec="seconds")
             record = RunRecord(format=FORMAT, created_utc=now, plan=plan, machine=machine, versions=versions())
             record.inputs = resume.inputs(supplies)
+            if {"comparison", "tuning"} & set(plan.questions):
+                record.commands = serving.commands(supplies)
             outcome = Outcome(store.create(place, scrubbed(record)))
             stack.callback(os.close, store.lock(outcome.folder))
         rig = Rig(outcome.folder, supplies, monitor, progress)
         try:
-            supervise(rig)
+            supervise(rig, time.monotonic() - began)
             outcome.error = rig.bad_input if len(plan.targets) == 1 and not plan.walk else None
         except KeyboardInterrupt:
             outcome.interrupted = True

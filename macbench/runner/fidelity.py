@@ -136,7 +136,12 @@ def _reproducible(side: Provision) -> bool:
     return paths.is_shipped("backends", side.target.backend) and not side.target.engine.server_args
 
 
-def measure(rig: Rig, indexes: Iterable[int], with_source: bool = True) -> FidelityRecord:
+def ensure(rig: Rig, indexes: Iterable[int], with_source: bool = True) -> None:
+    if rig.plan.quality_tokens and not (rig.folder / "quality.json").exists():
+        rig.recorder.fidelity(_measure(rig, indexes, with_source))
+
+
+def _measure(rig: Rig, indexes: Iterable[int], with_source: bool) -> FidelityRecord:
     record, provisions = FidelityRecord(), rig.supplies.provisions
     loadable = {index: provisions[index] for index in indexes if provisions[index].weights}
     sides = {index: _in_process(side) for index, side in loadable.items() if _reproducible(side)}

@@ -20,7 +20,10 @@ class Ledger:
         self._given_up: dict[tuple[int, Point], Path] = {}
 
     def wants(self, step: Step) -> bool:
-        return (step.target, scrubbed(step.point), step.round) not in self.done and step[:2] not in self._given_up
+        return (step.target, scrubbed(step.point), step.round) not in self.done and not self.has_given_up(step)
+
+    def has_given_up(self, step: Step) -> bool:
+        return step[:2] in self._given_up
 
     def enter(self, step: Step, folder: Path, done: bool) -> None:
         if done:

@@ -10,7 +10,7 @@ from macbench.base.text import scrub, scrubbed
 from macbench.core import codes
 from macbench.core.findings import Finding
 from macbench.core.progress import Progress
-from macbench.core.records import Done, Ended, Event, FidelityRecord, Noted, Prepared, Status, TrialRecord
+from macbench.core.records import Done, Ended, Ending, Event, FidelityRecord, Noted, Prepared, Status, TrialRecord
 from macbench.core.store import TrialWriter, write_json
 
 
@@ -57,6 +57,9 @@ class Recorder:
     def fidelity(self, record: FidelityRecord) -> None:
         record.findings = [replace(finding, message=self._clean(finding.message)) for finding in record.findings]
         write_json(self._folder / "quality.json", record)
+
+    def ending(self, ending: Ending) -> None:
+        write_json(self._folder / "ending.json", ending)
 
     def _clean(self, text: str) -> str:
         return scrub(text, self._secrets)

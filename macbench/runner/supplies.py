@@ -1,9 +1,11 @@
 """What is made ready before the first trial."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
+from macbench.backends.servers.server import placeholders
 from macbench.base.errors import MacbenchError
-from macbench.core.plan import Plan, Point
+from macbench.core.plan import EngineSettings, Plan, Point
 from macbench.core.records import Machine
 from macbench.planning.secrets import Private
 from macbench.runner.provision import Provision, tokens_of
@@ -25,6 +27,22 @@ class Supplies:
 
     def items_for(self, point: Point) -> list[Item]:
         return self.items.get(point.source, [])
+
+    def launch_values(self, provision: Provision, engine: EngineSettings, least_context: int = 0) -> dict[str, Any]:
+        """What fills the placeholders of a profile's launch."""
+        slots, tokens = self.room_for(provision)
+        # Room for a template that is longer than the model's own, rounded as llama.cpp would.
+        context = engine.context or max(-(-(tokens + 64) // 256) * 256, least_context)
+        return placeholders(engine) | {
+            "model": provision.weights.path if provision.weights else provision.target.model,
+            "slots": slots,
+            "prefill_slots": min(slots, 8),
+            "connections": max(point.concurrency or 256 for point in provision.target.points) + 8,
+            "context": context,
+            "total_context": context * slots,
+            "metal": int(self.machine.metal),
+            "draft": str(provision.draft) if provision.draft else None,
+        }
 
     def room_for(self, provision: Provision) -> tuple[int, int]:
         """The slots, and the tokens of context in each, that the largest of a target's points needs."""

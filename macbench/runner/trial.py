@@ -16,14 +16,14 @@ from macbench.runner.worker.commands import Finish, Measure, Prepare, Recheck
 _GRACE_S = 5.0
 
 
-def run_trial(rig: Rig, step: Step) -> None:
+def run_trial(rig: Rig, step: Step, spent_s: float | None = None) -> None:
     ledger, provision = rig.ledger, rig.supplies.provisions.get(step.target)
-    if rig.visit and (rig.visit.provision is not provision or rig.plan.order == "interleaved"):
+    if rig.visit and (rig.visit.provision is not provision or rig.plan.order in ("interleaved", "race")):
         rig.leave()
     if not rig.visit:
         ledger.visits += 1
     weights = provision.weights if provision else None
-    writer = rig.recorder.begin(TrialRecord(**step._asdict(), visit=ledger.visits, weights=weights))
+    writer = rig.recorder.begin(TrialRecord(**step._asdict(), visit=ledger.visits, weights=weights, spent_s=spent_s))
     rig.monitor.record_to(writer.telemetry)
     ending: tuple[Status, str | None] = "interrupted", "The run was interrupted."
     try:

@@ -6,9 +6,9 @@ from collections.abc import Callable
 from urllib.parse import urlsplit
 
 from macbench.backends.servers.managed import Managed
-from macbench.backends.servers.server import inspect, placeholders
+from macbench.backends.servers.server import inspect
 from macbench.base.errors import RunError
-from macbench.core.records import Event, Machine, Noted, Prepared
+from macbench.core.records import Event, Noted, Prepared
 from macbench.runner.hosting import Found, Host, Launched
 from macbench.runner.link import Link
 from macbench.runner.provision import Provision
@@ -58,7 +58,7 @@ class Visit:
             self._find_server(provision.server.url)
             self._host = Found(provision.server, supplies, self.local, self._stack)
         elif provision.spec.profile:
-            self._launch(job, machine, *supplies.room_for(provision))
+            self._launch(job, supplies)
         self._link = Link(self._log, self._receive, self._on_wait)
         self._stack.callback(self._link.close)
         if not job.server:
@@ -82,21 +82,10 @@ class Visit:
         self.local = self.local and not (pid and processes.is_tunnel(pid))
         self.engine_pid = pid if self.local else None
 
-    def _launch(self, job: Load, machine: Machine, slots: int, context_tokens: int) -> None:
-        profile, engine = self.provision.spec.profile, job.engine
+    def _launch(self, job: Load, supplies: Supplies) -> None:
+        profile, machine = self.provision.spec.profile, supplies.machine
         assert profile
-        # Room for a template that is longer than the model's own, rounded as llama.cpp would.
-        context = engine.context or -(-(context_tokens + 64) // 256) * 256
-        values = placeholders(engine) | {
-            "model": job.model,
-            "slots": slots,
-            "prefill_slots": min(slots, 8),
-            "connections": max(point.concurrency or 256 for point in self.provision.target.points) + 8,
-            "context": context,
-            "total_context": context * slots,
-            "metal": int(machine.metal),
-            "draft": job.draft,
-        }
+        values = supplies.launch_values(self.provision, job.engine)
         managed = Managed(job.backend, profile, values, self._log)
         self._stack.callback(managed.stop)
         if self.provision.source and self.provision.served_as_installed:

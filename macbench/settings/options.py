@@ -23,7 +23,7 @@ class Option:
     metavar: str
     help: str
     many: Literal["", "commas", "repeat"] = ""
-    commands: tuple[str, ...] = ("run", "compare", "soak", "sweep")  # those that offer it as a flag
+    commands: tuple[str, ...] = ("run", "compare", "soak", "sweep", "tune")  # those that offer it as a flag
 
     @property
     def flag(self) -> str:
@@ -210,7 +210,8 @@ _TABLE = [
     Option("server_args", "engine", _arguments, "TEXT",
            "Added to a launched server's command. Each repeat makes a side.", "repeat"),
 
-    Option("label", "run", str, "NAME", "Names the sides, in order. Repeat for each.", "repeat"),
+    Option("label", "run", str, "NAME", "Names the sides, in order. Repeat for each.", "repeat",
+           ("run", "compare", "soak", "sweep")),
     Option("header", "run", _header, "TEXT", "'Name: value' to send with each request; never stored.", "repeat"),
     Option("name", "run", str, "TEXT", "Name of the run and its folder."),
     Option("trials", "run", _within(units.count, 1000), "N", "Trials of each point."),
@@ -226,9 +227,14 @@ _TABLE = [
     Option("slo", "run", units.slo_ms, "LIMITS", "Such as ttft_p95=1s,tpot_p95=100ms.", commands=("run", "sweep")),
     Option("weights", "run", _choice("same", "native"), "MODE",
            "same: identical weights in both engines. native: each one's own build.", commands=("compare",)),
-    Option("margin", "run", units.share, "SHARE", "Differences under this are a tie (2%).", commands=("compare",)),
+    Option("margin", "run", units.share, "SHARE", "Differences under this are a tie (2%).",
+           commands=("compare", "tune")),
+    Option("goal", "run", _choice("decode", "prefill", "latency", "energy"), "NAME",
+           "What to pick by: decode (default), prefill, latency or energy.", commands=("compare", "tune")),
+    Option("budget", "run", units.duration_s, "TIME", "Add rounds until it is settled, for at most this (tune: 10m).",
+           commands=("compare", "tune")),
     Option("quality_tokens", "run", _within(_none_or_more, 512), "N", "Tokens of text for KL divergence; 0 skips it.",
-           commands=("compare",)),
+           commands=("compare", "tune")),
     Option("recovery", "run", switch, "", "Afterwards, time the return to burst speed.", commands=("soak",)),
     Option("recovery_limit", "run", units.duration_s, "TIME", "Longest wait for that (10m).", commands=("soak",)),
     Option("walk", "run", switch, "", "Skip, with the reason, prompt lengths that do not fit.", commands=()),

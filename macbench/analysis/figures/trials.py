@@ -157,6 +157,7 @@ class Measured:
         uncached = [self.uncached_tokens(exchange) for exchange in first]
         single = self.trial.record.point.concurrency == 1 and None not in uncached
         ttfts = [exchange.ttft_ms for exchange in completed if exchange.ttft_ms]
+        latencies = [exchange.latency_ms for exchange in completed if exchange.latency_ms]
         memory = [reading.memory_bytes for reading in self.readings]
         return {
             "prefill_tps": _per(sum(filter(None, uncached)) * 1e3, sum(e.ttft_ms or 0 for e in first))
@@ -167,6 +168,7 @@ class Measured:
             "request_rate": _per(len(completed), self.seconds) if self.countable else None,
             "ttft_ms": _per(sum(ttfts), len(ttfts)),
             "ttft_p50_ms": median(ttfts) if ttfts else None,
+            "latency_p50_ms": median(latencies) if latencies else None,
             "memory_bytes": max(memory, default=0) or None,
         }
 

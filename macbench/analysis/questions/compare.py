@@ -2,17 +2,20 @@
 
 import math
 from collections.abc import Iterator
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from macbench.analysis import ratios
+from macbench.analysis import looks, ratios
+from macbench.analysis.questions import ranking
 from macbench.analysis.questions.likeness import Likeness
 from macbench.base import stats
 from macbench.core import codes
 from macbench.core.conclusions import Conclusion, Crossover, Scope, State, Winner
 from macbench.core.findings import Finding
 from macbench.core.metrics import DECODE, ENERGY, OUTPUT, PREFILL, TTFT, Metric
+from macbench.core.plan import Plan
 from macbench.core.summary import Comparison, PointSummary, Ratio, Summary, Verdict
 
 if TYPE_CHECKING:
@@ -23,20 +26,42 @@ _STATES: dict[Verdict, State] = {"a": "found", "b": "found", "tie": "absent", "i
 
 
 def ask(run: "Analysis") -> Iterator[Conclusion]:
-    summary, first = run.summary, run.summary.targets[0].label
-    likeness = Likeness(summary.targets, run.stored.record.plan, run.stored.quality)
+    summary, record = run.summary, run.stored.record
+    plan, likeness = record.plan, Likeness(summary.targets, record.plan, run.stored.quality)
+    rounds = max((len(point.trials) for point in summary.points), default=0)
+    estimator = partial(ratios.interleaved, share=looks.share(plan, rounds, run.stored.ending))
     pairs = list(_pairs(summary, likeness))
-    summary.comparisons, findings = ratios.ratios(pairs, ratios.interleaved, run.stored.record.plan.margin)
-    summary.findings += [*likeness.findings(), *findings, *drift(pairs)]
-    for other in summary.targets[1:]:
-        own = [comparison for comparison in summary.comparisons if comparison.b == other.label]
-        ranked = [comparison for comparison in own if not comparison.refused]
-        winners = [winner for metric in (DECODE, PREFILL, OUTPUT, ENERGY) for winner in _winners(metric, ranked)]
-        yield from winners
-        if not winners:
-            scope = Scope(first, [comparison.params for comparison in own], other.label)
-            yield Winner(state="undetermined", scope=scope, refused=next((c.refused for c in own if c.refused), None))
-        yield from crossovers(ranked)
+    summary.comparisons, findings = ratios.ratios(pairs, estimator, plan.margin)
+    summary.findings += [*likeness.findings(), *_once(findings), *drift(pairs)]
+    verdicts = list(_of_two(summary)) if len(summary.targets) == 2 else []
+    yield from verdicts
+    if not verdicts or plan.goal or _chose_a_setting(plan, verdicts[0]):
+        refused = {target.label for index, target in enumerate(summary.targets) if index and likeness.refusal(index)}
+        result = ranking.rank(summary, plan, refused, estimator)
+        summary.pick = ranking.pick(record, result.pick) if result.pick else None
+        yield result
+
+
+def _once(findings: list[Finding]) -> list[Finding]:
+    return list({finding.code: finding for finding in reversed(findings)}.values())
+
+
+def _of_two(summary: Summary) -> Iterator[Conclusion]:
+    own, (a, b) = summary.comparisons, summary.targets
+    ranked = [comparison for comparison in own if not comparison.refused]
+    winners = [winner for metric in (DECODE, PREFILL, OUTPUT, ENERGY) for winner in _winners(metric, ranked)]
+    yield from winners
+    if not winners:
+        scope = Scope(a.label, [comparison.params for comparison in own], b.label)
+        yield Winner(state="undetermined", scope=scope, refused=next((c.refused for c in own if c.refused), None))
+    yield from crossovers(ranked)
+
+
+def _chose_a_setting(plan: Plan, headline: Conclusion) -> bool:
+    """Between two engines or two models there is more to weigh than one figure, so they get no pick unasked."""
+    a, b = plan.targets
+    one_system = (a.backend, a.model, a.url) == (b.backend, b.model, b.url)
+    return one_system and (a.variant, a.quant) != (b.variant, b.quant) and headline.state == "found"
 
 
 def _pairs(summary: Summary, likeness: Likeness) -> Iterator[ratios.Sides]:

@@ -92,7 +92,7 @@ class Likeness:
             message = f"{self._named(others)} {verdict}, so speed says nothing about which is better."
             yield codes.DIFFERENT_MODELS.of(message)
         ranked = [index for index in seen if index not in others and not self.refusal(index)]
-        unmeasured = [index for index in ranked if self.kl(index) is None]
+        unmeasured = [index for index in ranked if self.kl(index) is None and not self._same_sums(index)]
         if untold := [index for index in unmeasured if not {0, index} & set(self._quality.unknown)]:
             message = f"The quality of {self._named(untold)} was not measured, so the faster may be the worse."
             yield codes.QUALITY_UNKNOWN.of(message)
@@ -138,6 +138,10 @@ class Likeness:
         smaller, larger = sorted(self._weights(own).parameters for own in (0, index))
         # An output head that one format stores twice is up to a quarter of a small model.
         return index not in self._quality.other_vocabulary and larger <= 1.3 * smaller
+
+    def _same_sums(self, index: int) -> bool:
+        first, other = self._plan.targets[0], self._plan.targets[index]
+        return first.variant != other.variant and first.predicts_like(other)
 
     def _another_model(self, index: int) -> bool:
         """On one engine, that can only have been meant."""

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING
 
-from macbench.analysis.questions import compare, conversation, curves, soak, speed
+from macbench.analysis.questions import compare, conversation, curves, soak, speed, tuning
 from macbench.core.conclusions import Conclusion
 from macbench.core.plan import Question
 
@@ -16,4 +16,5 @@ QUESTIONS: dict[Question, Callable[["Analysis"], Iterable[Conclusion]]] = {
     "comparison": compare.ask,
     "soak": soak.ask,
     "curve": curves.ask,
+    "tuning": tuning.ask,
 }

@@ -8,6 +8,7 @@ import socket
 import subprocess
 import tempfile
 import time
+from collections.abc import Iterable
 from pathlib import Path
 from typing import IO, Any
 
@@ -29,6 +30,20 @@ from macbench.models.stores.files import ModelFiles
 
 _SECRET_NAME = re.compile(r"(key|secret|password|auth|credentials?|token|hft)$", re.I)
 _START_TIMEOUT_S = 900
+
+
+def without_secrets(words: Iterable[str]) -> list[str]:
+    shown, secret_follows = [], False
+    for word in words:
+        name, equals, _ = word.partition("=")
+        named_secret = bool(_SECRET_NAME.search(name))
+        if secret_follows:
+            word = HIDDEN
+        elif equals and named_secret:
+            word = f"{name}={HIDDEN}"
+        secret_follows = named_secret and not equals and word.startswith("-")
+        shown.append(word)
+    return shown
 
 
 class Managed:
@@ -91,17 +106,7 @@ class Managed:
         values |= {key: names.short(values[key]) for key in ("model", "draft") if os.path.exists(values.get(key) or "")}
         variables = [f"{key}={value}" for key, value in environment(self._launch, self._values).items()]
         words = [*variables, *arguments(self._launch, self._values)]
-        shown, secret_follows = [], False
-        for word in (self._fill(word, values) for word in words):
-            name, equals, _ = word.partition("=")
-            named_secret = bool(_SECRET_NAME.search(name))
-            if secret_follows:
-                word = HIDDEN
-            elif equals and named_secret:
-                word = f"{name}={HIDDEN}"
-            secret_follows = named_secret and not equals and word.startswith("-")
-            shown.append(word)
-        return shlex.join(shown)
+        return shlex.join(without_secrets(self._fill(word, values) for word in words))
 
     def _environment(self) -> dict[str, str]:
         own = environment(self._launch, self._values)

@@ -51,6 +51,7 @@ class Profile(Struct, forbid_unknown_fields=True, kw_only=True):
     install: str = ""
     weights: Literal["gguf", "safetensors", "own"] = "own"
     launch: Launch | None = None
+    serve: Launch | None = None  # what a user is given to paste, if not `launch`
     url: str | None = None  # of a server that the user starts
     model: str | None = None  # the name that a launched server answers to
     default_model: str | None = None  # the name to ask a running server for when the user gives none

@@ -1,0 +1,95 @@
+"""What `tune` tries: the defaults first, then every candidate, those that change least ahead of the rest."""
+
+from itertools import product
+from typing import Any
+
+from msgspec.structs import replace
+
+from macbench.backends import registry
+from macbench.backends.registry import EngineSpec
+from macbench.base.errors import InputError
+from macbench.core.metrics import DECODE, PREFILL, goal_metric
+from macbench.core.plan import EngineSettings, Goal, Point, Target
+from macbench.core.records import Machine
+from macbench.settings.config import Settings
+from macbench.telemetry.machine import fast_cores
+
+DEFAULTS = "defaults"
+_LLAMA_PASS = 512
+_SHORTEST_PASS = 64
+# Prompt and answer with Metal, and without. Other goals keep the preset's.
+_SIZES: dict[Goal, tuple[tuple[int, int], ...]] = {"prefill": ((2048, 4), (256, 4)), "latency": ((1024, 64), (128, 16))}
+
+
+def sizes(goal: Goal | None, cpu: bool) -> Settings:
+    if not goal or goal not in _SIZES:
+        return {}
+    prompt, answer = _SIZES[goal][cpu]
+    return {"prompt_tokens": [prompt], "output_tokens": [answer]}
+
+
+def around(targets: list[Target], goal: Goal | None, machine: Machine) -> list[Target]:
+    """Settings that were given as lists are the search. Without any, it covers those that were not given at all."""
+    first = targets[0]
+    if len({(target.backend, target.model, target.quant, target.url) for target in targets}) > 1:
+        raise InputError("`tune` takes one model, one build and one backend. To choose among several, use `compare`.")
+    _check_workload(first.points, goal)
+    listed = {name for target in targets for name in target.variant}
+    pinned = {name: getattr(first.engine, name) for name in first.asked if name not in listed}
+    defaults = replace(first, engine=EngineSettings(**pinned), asked=list(pinned), variant={})
+    if not listed:
+        axes = _axes(registry.spec(first.backend), first.points[0], goal, machine)
+        defaults, targets = first, _grid(first, {name: own for name, own in axes.items() if name not in pinned})
+    if not (others := [target for target in targets if target.engine != defaults.engine]):
+        if first.url:
+            raise InputError("A running server keeps its settings. Name a --backend that macbench starts, not --url.")
+        raise InputError(f"{first.backend} has no setting left to tune. List values to try, as in --server-args.")
+    return [defaults, *others]
+
+
+def _check_workload(points: list[Point], goal: Goal | None) -> None:
+    if len(points) > 1:
+        raise InputError("`tune` takes one workload. Give one value for each size and load.")
+    metric, point = goal_metric(goal), points[0]
+    if metric is PREFILL and point.concurrency != 1:
+        raise InputError("Prompt speed is measured for one stream. Add --scenario single, or use --goal latency.")
+    if metric is DECODE and point.output_tokens == 1:
+        raise InputError("An answer of one token has no decode speed. Raise --output-tokens, or use --goal prefill.")
+
+
+def _axes(spec: EngineSpec, point: Point, goal: Goal | None, machine: Machine) -> dict[str, list[Any]]:
+    """The values to try besides each default."""
+    cores = sum(machine.cpu_cores.values())
+    fast = fast_cores(machine) or cores
+    axes: dict[str, list[Any]] = {
+        "threads": sorted({cores, fast // 2, fast // 4} - {0}, reverse=True),
+        # In process, auto is on wherever on can be. A server may have its own idea.
+        "flash_attn": ["off"] if spec.in_process else ["on", "off"],
+    }
+    if goal != "prefill" and (point.concurrency == 1 or spec.weights != "safetensors"):
+        axes["kv_type"] = ["q8_0"]  # q4_0 costs enough quality that it must be asked for
+    if goal in ("prefill", "latency") or not axes.keys() & spec.honours:
+        name, usual = (
+            ("ubatch", _LLAMA_PASS) if "ubatch" in spec.honours else ("prefill_step", EngineSettings().prefill_step)
+        )
+        axes[name] = _passes(point, usual)
+    return {name: values for name, values in axes.items() if name in spec.honours}
+
+
+def _passes(point: Point, usual: int) -> list[int]:
+    """Powers of two, down from the one that reads all the prompts at once."""
+    tokens = (point.prompt_tokens or usual) * (point.concurrency or 1)
+    whole = min(1 << (tokens - 1).bit_length(), 8192)
+    return [size for size in (whole, whole // 2, whole // 4, whole // 8) if _SHORTEST_PASS <= size != min(usual, whole)]
+
+
+def _grid(defaults: Target, axes: dict[str, list[Any]]) -> list[Target]:
+    found = []
+    for values in product(*([None, *own] for own in axes.values())):
+        changes = {name: value for name, value in zip(axes, values, strict=True) if value}
+        engine = replace(defaults.engine, **changes)
+        if "prefill_step" not in (*defaults.asked, *changes):  # a pass cannot be longer than a step
+            engine.prefill_step = max(engine.prefill_step, engine.ubatch or 0)
+        if engine.kv_type == "f16" or engine.flash_attn != "off":  # a quantized cache needs flash attention
+            found.append(replace(defaults, engine=engine, asked=[*defaults.asked, *changes], variant=changes))
+    return sorted(found, key=lambda target: len(target.variant))

@@ -1,0 +1,8 @@
+description: One short request a trial, sized for its goal (what tune runs)
+trials: 4
+workloads:
+  - {scenario: single, prompt_tokens: 512, output_tokens: 128, requests: 1}
+cpu:
+  quality_tokens: 64
+  workloads:
+    - {scenario: single, prompt_tokens: 32, output_tokens: 32, requests: 1}
