@@ -27,7 +27,7 @@ from macbench.workloads.tasks.quizzes import QUIZZES
 _REQUESTS_AHEAD = 512
 _TOKENS_AHEAD = 2**20
 _REPLAYED_TOKENS_AHEAD = 2**23
-_COLD_PROMPTS = ((16, 64), (4, 512), (2, 2048))  # each is that part of the longest turn, and at most that long
+_COLD_PROMPT_TOKENS = 512
 _UNREAD_SHARE = 0.1
 
 
@@ -123,9 +123,9 @@ def _played(
             raise InputError(f"{problem} Use a longer context{shorter}.")
         findings.append(codes.RECORDS_TOO_LONG.of(f"{problem} Only its first {fit:,} requests are played."))
         return _played(replace(point, requests=point.requests and fit), prompts, items[:fit], None, findings)
-    # Prompts that no cache can hold show what reading costs, and so what a turn's TTFT says of the cache.
-    lengths = [min(max(sizes) // share, most) for share, most in _COLD_PROMPTS] if point.is_conversation else []
-    primers = [next(prompts.fresh(max(tokens, 16), 2)) for tokens in lengths]
+    # A prompt that no cache can hold shows what reading costs, and so what a turn's TTFT says of the cache.
+    cold = prompts.fresh(min(max(ready[0].prompt_tokens, 32), _COLD_PROMPT_TOKENS), 2)
+    primers = [next(cold)] if point.is_conversation else []
     times_s = [item.arrival.at_s for item in items if item.arrival]
     script = Script(chain(ready, source), max(sizes) + 32, primers, findings, times_s)
     if point.replay:

@@ -119,7 +119,7 @@ class Evidence:
         ].sum() <= 0.2 * appends.sum():
             loss = self._loss("no_rewind", lost, reused, self.reusable)
             # The first turn of a new task shares only a system prompt with the last.
-            return loss._replace(turns=int((lost & (self.dropped < self.reusable)).sum()) or loss.turns)
+            return loss._replace(turns=int((lost & (self.dropped < self.reusable / 2)).sum()) or loss.turns)
         return self._loss("partial", lost, reused, self.reusable)
 
     def client_loss(self) -> Loss | None:

@@ -23,6 +23,12 @@ class _Step(NamedTuple):
     stranded: float
 
 
+def cold_reads(measured: Measured) -> list[Exchange]:
+    """The requests before a conversation, shortest first, but for the first of all, which may have loaded the model."""
+    before = [e for e in measured.everything[1:] if e.sent.phase != "measure" and e.completed and e.ttft_ms]
+    return sorted((e for e in before if e.sent.phase != "recovery"), key=lambda exchange: exchange.prompt_tokens)
+
+
 @dataclass
 class Conversation:
     trials: list[Measured]
@@ -67,7 +73,7 @@ class Conversation:
         """None unless there is a turn."""
         if not self._by_turn:
             return None
-        cold = [[_Step(e, 0, 0, 0)] for e in self.trials[0].everything if e.sent.phase == "prime" and e.completed]
+        cold = [[_Step(exchange, 0, 0, 0)] for exchange in cold_reads(self.trials[0])]
         groups = [*self._by_turn.values(), *cold]
         told = [[s.exchange.cached_tokens for s in steps if s.exchange.cached_tokens is not None] for steps in groups]
         # Some servers leave the count out when it is zero.
