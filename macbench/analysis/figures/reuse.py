@@ -118,8 +118,8 @@ class Evidence:
             appends
         ].sum() <= 0.2 * appends.sum():
             loss = self._loss("no_rewind", lost, reused, self.reusable)
-            # The first turn of a new task shares only a system prompt with the last.
-            return loss._replace(turns=int((lost & (self.dropped < self.reusable / 2)).sum()) or loss.turns)
+            # The first turn of a new task rewinds too, but only to a system prompt.
+            return loss._replace(turns=int((lost & (self.prompt > self.reusable + self.dropped)).sum()) or loss.turns)
         return self._loss("partial", lost, reused, self.reusable)
 
     def client_loss(self) -> Loss | None:

@@ -55,9 +55,11 @@ def _losses(scope: Scope, conversation: Conversation) -> Iterator[CacheLoss]:
     inferred, client = evidence.inferred is not None, evidence.client_loss()
     known = evidence.judged.any() and evidence.reused is not None
     server = evidence.server_loss() if known else None
-    for loss in filter(None, (server, client)):
-        yield CacheLoss(state="found", scope=scope, inferred=inferred and loss is server, **loss._asdict())
-    if known and not server:
+    if server:
+        yield CacheLoss(state="found", scope=scope, inferred=inferred, **server._asdict())
+    elif known:
         yield CacheLoss(state="absent", scope=scope, inferred=inferred, turns=int(evidence.judged.sum()))
-    elif not known and evidence.judged.any():
+    elif evidence.judged.any():
         yield CacheLoss(state="undetermined", scope=scope)
+    if client:
+        yield CacheLoss(state="found", scope=scope, **client._asdict())
