@@ -121,7 +121,7 @@ def _spread(values: list[float]) -> dict[str, Any]:
 
 def _tokens(exchange: Exchange) -> tuple[float, float]:
     """All of a reply's tokens, and those after its first chunk. MLPerf counts the text with the model's tokenizer."""
-    if (reply := exchange.reply) and reply.tokens and reply.first_tokens:
+    if (reply := exchange.reply) and reply.tokens and reply.first_tokens and not exchange.foreign_characters:
         return reply.tokens, reply.tokens - reply.first_tokens
     return exchange.output_tokens, exchange.decode_tokens
 

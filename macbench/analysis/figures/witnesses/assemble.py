@@ -54,6 +54,8 @@ def _as_logged(trial: Trial) -> list[Exchange]:
 
 def _join_reads(exchange: Exchange) -> None:
     """Events that came in one read, or from one speculative step, are one chunk."""
+    if (exchange.t_ns[1:] > exchange.t_ns[:-1]).all():
+        return
     exchange.t_ns, places = np.unique(exchange.t_ns, return_inverse=True)
     exchange.tokens, exchange.events, exchange.sizes = (
         np.bincount(places, weights).astype(np.float64) for weights in (exchange.tokens, None, exchange.sizes)

@@ -64,6 +64,10 @@ def _releases(exchange: Exchange) -> tuple[Floats, Floats, Floats]:
 
 def _by_sizes(exchange: Exchange) -> tuple[float, bool]:
     """For how long the first token was held, going by what came with it, and whether no late read could do that."""
+    # The usual case, settled cheaply: a token to a read, and the first few no faster than the whole.
+    opening_ms = (exchange.t_ns[:_FEWEST_HELD][-1] - exchange.t_ns[0]) / 1e6
+    if len(exchange.t_ns) >= exchange.output_tokens - 1 and opening_ms > 2 * (exchange.tpot_ms or 0):
+        return 0.0, False
     gaps, tokens, events = _releases(exchange)
     per_event, drafted = tokens / events, exchange.done and exchange.done.drafted_tokens
     most = _LARGEST_STEP if exchange.decode_ms > 0.1 * (exchange.ttft_ms or 0) else _USUAL_STEP

@@ -37,12 +37,18 @@ def _drop(exchange: Exchange, chunks: int) -> None:
         exchange.foreign_characters += int(exchange.sizes[:chunks].sum())
         exchange.foreign_until_ns = int(exchange.t_ns[chunks - 1])
         exchange.t_ns, exchange.sizes = exchange.t_ns[chunks:], exchange.sizes[chunks:]
+        exchange.tokens, exchange.events = exchange.tokens[chunks:], exchange.events[chunks:]
 
 
 def _by_timing(exchange: Exchange) -> tuple[int, bool]:
     """How many chunks precede the first token, and whether this request alone proves it."""
-    arrived = (exchange.t_ns - (exchange.foreign_until_ns or exchange.sent.sent_ns)) / 1e6
-    gaps, chunks, counted = np.diff(arrived), len(arrived), usage.stated(exchange)
+    chunks, counted = len(exchange.t_ns), usage.stated(exchange)
+    began_ns = exchange.foreign_until_ns or exchange.sent.sent_ns
+    # The usual case, settled cheaply: every chunk is counted, and the first took as long as a later one.
+    if chunks == counted and (exchange.t_ns[0] - began_ns) * (chunks - 1) > exchange.t_ns[-1] - exchange.t_ns[0]:
+        return 0, False
+    arrived = (exchange.t_ns - began_ns) / 1e6
+    gaps = np.diff(arrived)
     body = gaps[-max(min(chunks, counted or exchange.sent.max_tokens) // 2, 1) :]
     if not body.any():
         return 0, False
