@@ -10,9 +10,9 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from macbench.analysis.figures import conditions, energy, points
+from macbench.analysis.figures import conditions, energy, points, shares
 from macbench.analysis.figures.trials import Measured, first_prepared, measure
-from macbench.analysis.questions import curves, likeness, speed
+from macbench.analysis.questions import curves, likeness, normal, speed
 from macbench.analysis.questions.registry import QUESTIONS
 from macbench.base import stats, units
 from macbench.base.errors import InputError, RunError
@@ -63,6 +63,9 @@ def _analyse(stored: StoredRun) -> Analysis:
         elif trials := [m for m in trials if m.trial.ended.status != "interrupted" or m.completed or m.failed]:
             measured_groups.append(trials)
     summaries = [points.summarize(plan, record.machine, trials, baselines) for trials in measured_groups]
+    for result, trials in zip(summaries, measured_groups, strict=True):
+        if (trial := trials[0].trial.record).weights:
+            shares.fill(result, plan.targets[trial.target], trial.weights, record.machine, record.ceiling)
     targets = [_target(index, stored, everything, summaries) for index in range(len(plan.targets))]
     complete = bool(stored.ending) if plan.budget else _is_complete(plan, groups)
     summary = Summary(
@@ -75,6 +78,7 @@ def _analyse(stored: StoredRun) -> Analysis:
         complete=complete,
         valid=False,
         machine=record.machine,
+        ceiling=record.ceiling,
         findings=[
             *plan.findings,
             *_findings(stored, targets, complete),
@@ -98,6 +102,7 @@ def _analyse(stored: StoredRun) -> Analysis:
     summary.capacity = curves.least_capacity(summary.curves, summaries)
     run = Analysis(stored, summary, measured_groups)
     summary.conclusions = [conclusion for question in plan.questions for conclusion in QUESTIONS[question](run)]
+    summary.conclusions += normal.ask(run)
     summary.findings = list(dict.fromkeys(summary.findings))
     # That a candidate of a search does not work is one of its results.
     judged = [p for p in summaries if p.label == plan.targets[0].label] if "tuning" in plan.questions else summaries

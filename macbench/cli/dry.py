@@ -9,9 +9,9 @@ from macbench.cli.output import console, print_json
 from macbench.core import codes
 from macbench.core.plan import Kind, Plan, Target
 from macbench.planning.secrets import Private
-from macbench.report import terminal
-from macbench.runner import consent, provision
-from macbench.telemetry.machine import identify
+from macbench.report import normal_wording, terminal
+from macbench.runner import consent, forecast, provision
+from macbench.telemetry.machine import identify, usable_memory_bytes
 from macbench.workloads import datasets
 
 
@@ -21,9 +21,12 @@ def show(kind: Kind, options: dict[str, Any], preset: Any, config: Any, out: Any
     for name in filter(None, dict.fromkeys(datasets.file_of(point) for point in points if not point.replay)):
         datasets.check(name)
     findings, downloads = list(plan.findings), dict[str, int | None]()
+    forecasts = {}
     for target in plan.targets:
         try:
-            if source := provision.check(plan, target, private, dry=True).source:
+            checked = provision.check(plan, target, private, dry=True)
+            if source := checked.source:
+                forecasts[target.label] = forecast.of(source, checked.spec.weights or source.format, identify())
                 downloads[f"{source.repo or source.name}/{source.weights[0]}"] = source.missing_bytes
         except MacbenchError as error:
             downloads[target.label] = None
@@ -36,12 +39,17 @@ def show(kind: Kind, options: dict[str, Any], preset: Any, config: Any, out: Any
     addresses = [_address(target, private) for target in plan.targets]
     acts = [act.text for act in consent.acts(plan, private)]
     if as_json:
-        sizes = {"points": len(points), "download_bytes": known if all_known else None, "least_duration_s": least_s}
+        sizes = {
+            "points": len(points),
+            "download_bytes": known if all_known else None,
+            "least_duration_s": least_s,
+            "forecasts": forecasts,
+        }
         print_json(
             {"plan": plan, **sizes, "addresses": list(filter(None, addresses)), "actions": acts, "findings": findings}
         )
     else:
-        _show_targets(plan, addresses)
+        _show_targets(plan, addresses, forecasts)
         for text in acts:
             console().print(terminal.line(f"It would {text}"), soft_wrap=True)
         download = units.size(known)
@@ -61,7 +69,7 @@ def _address(target: Target, private: Private) -> str | None:
     return url and url.partition("?")[0]
 
 
-def _show_targets(plan: Plan, addresses: list[str | None]) -> None:
+def _show_targets(plan: Plan, addresses: list[str | None], forecasts: dict[str, forecast.Forecast]) -> None:
     for target, address in zip(plan.targets, addresses, strict=True):
         title = " ".join(filter(None, [target.model, target.quant, "on", address or target.backend]))
         if len(plan.targets) > 1 and not all(word in title for word in target.label.split()):
@@ -73,6 +81,18 @@ def _show_targets(plan: Plan, addresses: list[str | None]) -> None:
                 f"{point.duration_s:g} s" if point.duration_s else "",
             ]
             console().print(terminal.line(f"  {point.describe()}, {' or '.join(filter(None, stops))}"))
+        if foreseen := forecasts.get(target.label):
+            console().print(terminal.line(_foreseen(foreseen), "dim"))
+
+
+def _foreseen(foreseen: forecast.Forecast) -> str:
+    weights = f"Its weights, about {units.size(foreseen.size_bytes)},"
+    if foreseen.fits is False:
+        return f"{weights} do not fit in the {units.size(usable_memory_bytes(identify()))} that is usable."
+    fit, basis = f"{weights} fit. " if foreseen.fits else "", foreseen.estimate.basis
+    if speeds := normal_wording.speeds(foreseen.estimate):
+        return f"{fit}Estimate for one user: {speeds} tokens/s ({basis})."
+    return f"{fit}No estimate of speed: {basis}."
 
 
 def _span(seconds: float) -> str:

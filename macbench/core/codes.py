@@ -107,6 +107,9 @@ POWER_CHANGED = MACHINE.add("power_changed", "warning", "The supply or power mod
     "Run it again.")
 ON_BATTERY = MACHINE.add("on_battery", "warning", "The Mac ran on its battery", "Plug it in.")
 LOW_POWER_MODE = MACHINE.add("low_power_mode", "warning", "Low Power Mode was on", "Turn it off in System Settings.")
+SLOW_MACHINE = MACHINE.add("slow_machine", "warning", "The GPU read memory far more slowly than its chip is rated for",
+    "Check the power mode and the adapter, close other programs, and let the Mac cool.")
+NO_CEILING = MACHINE.add("no_ceiling", "note", "The machine's bandwidth and matrix throughput could not be measured")
 ROSETTA = MACHINE.add("rosetta", "warning", "Python ran under Rosetta", "Install an arm64 Python.")
 VIRTUAL_MACHINE = MACHINE.add("virtual_machine", "warning", "The Mac was a virtual machine")
 GPU_UNUSED = MACHINE.add("gpu_unused", "warning", "The Mac has a GPU, but some or all of the model ran on its CPU",

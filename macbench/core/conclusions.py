@@ -10,6 +10,8 @@ from msgspec import Struct
 from macbench.core.plan import Point
 
 State = Literal["found", "absent", "undetermined"]
+Normality = Literal["normal", "low", "high", "unknown"]
+Drag = Literal["on_cpu", "swapping", "low_power_mode", "heat", "another_program", "battery"]
 SoakPhase = Literal["decode", "prefill"]
 SoakFigure = Literal["burst_tps", "sustained_tps", "sustained_j_per_token"]
 Cause = Literal["off", "no_rewind", "off_or_no_rewind", "blocks", "partial", "opening"]
@@ -39,6 +41,13 @@ class Speed(_Conclusion, kw_only=True):
     """Each figure comes from the point that measures it. Absent: the valid points have none of these figures."""
 
     figures: list[Figure] = []
+
+
+class Usual(_Conclusion, tag="abnormal", kw_only=True):
+    """Of one point's `normal`. Found: its decode speed is low or high for this Mac. Absent: it is within the range."""
+
+    verdict: Normality
+    decode_tps: float
 
 
 class Suite(_Conclusion, kw_only=True):
@@ -180,6 +189,7 @@ class CacheLoss(_Conclusion, tag="cache_loss", kw_only=True):
 
 Conclusion = (
     Speed
+    | Usual
     | Suite
     | Score
     | Context

@@ -3,9 +3,9 @@
 Times are nanoseconds on the system's monotonic clock, which all processes share.
 """
 
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from macbench.core.findings import Finding
 from macbench.core.plan import KV_SHARE, Plan, Point
@@ -44,6 +44,15 @@ class Machine(Struct, kw_only=True):
     stand_in: bool = False
 
 
+class Ceiling(Struct, kw_only=True):
+    """The most that this machine did, just before a run."""
+
+    bandwidth_gb_s: Annotated[float, Meta(gt=0)]
+    matmul_tflops: Annotated[float, Meta(gt=0)]
+    device: Device = "unknown"
+    age_s: int = 0  # of an earlier run's measurement, made under the same power conditions
+
+
 class Weights(Struct, kw_only=True):
     """A model build, measured from its files and by its engine."""
 
@@ -56,6 +65,7 @@ class Weights(Struct, kw_only=True):
     parameters: int
     active_parameters: int
     active_bytes: int  # read for each token of a single stream
+    prefill_parameters: int | None = None  # the active ones less embeddings and head, which a prompt token skips
     bits_per_weight: float
     quantized: bool
     context_tokens: int | None
@@ -86,6 +96,8 @@ class RunRecord(Struct, kw_only=True):
     machine: Machine
     versions: dict[str, str]
     inputs: dict[str, str] = {}  # what the plan's names stood for, which --resume must find unchanged
+    ceiling: Ceiling | None = None
+    reference: int = 1  # the version of the table of public speeds that the run is judged by
     commands: dict[int, str] = {}  # by target, what a user would type to serve it with its settings
 
 

@@ -4,10 +4,10 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from macbench.core.conclusions import Conclusion, SoakPhase
+from macbench.core.conclusions import Conclusion, Drag, Normality, SoakPhase
 from macbench.core.findings import Finding
 from macbench.core.plan import Kind, Point, Question, Scenario, Seeds
-from macbench.core.records import BackendInfo, Machine, Weights
+from macbench.core.records import BackendInfo, Ceiling, Machine, Weights
 
 Cause = Literal["heat", "power_limit", "battery", "low_power_mode", "another_program", "swapping", "unknown"]
 Verdict = Literal["a", "b", "tie", "inconclusive"]
@@ -151,6 +151,22 @@ class SteadyState(Struct, kw_only=True):
     output_tps: Interval | None = None
 
 
+class CeilingShares(Struct, kw_only=True):
+    decode: float | None  # of the measured bandwidth
+    prefill: float | None  # of the measured matrix throughput
+
+
+class Normal(Struct, kw_only=True):
+    """One stream's decode speed against public results for this chip, engine and size of model."""
+
+    verdict: Normality
+    low_tps: float | None
+    high_tps: float | None
+    basis: str  # what the range rests on, or why there is none
+    slow: Literal["machine", "engine"] | None = None  # of a low speed, where the run shows which
+    causes: list[Drag] = []
+
+
 class PointSummary(Struct, kw_only=True):
     label: str
     backend: str
@@ -177,6 +193,8 @@ class PointSummary(Struct, kw_only=True):
     peak_overlap: int
     queue_depth: float | None
     bandwidth_share: float | None
+    ceiling_share: CeilingShares | None = None
+    normal: Normal | None = None
     draft_acceptance: float | None
     slo_met: bool | None
     goodput_rps: float | None
@@ -351,6 +369,7 @@ class Summary(Struct, kw_only=True):
     answer: list[str] = []  # the conclusions in words
     conclusions: list[Conclusion] = []
     machine: Machine
+    ceiling: Ceiling | None = None
     findings: list[Finding]
     points: list[PointSummary]
     skipped: list[Skipped]

@@ -35,15 +35,19 @@ def describe(path: Path, remote_code: bool = False) -> Weights:
 
 def from_files(path: Path) -> Weights:
     """Enough for a model that is only to be converted."""
-    return memo.remembered(Weights, path, lambda: _read_gguf(path) if path.is_file() else _read_safetensors(path))
+    return memo.remembered(Weights, path, lambda: replace(outline(path), sha256=_sha256(memo.weight_files(path))))
+
+
+def outline(path: Path) -> Weights:
+    """From the headers alone, and so without a hash."""
+    return _read_gguf(path) if path.is_file() else _read_safetensors(path)
 
 
 def _weights(path: Path, parts: list[Part], experts: int | None, cache: CacheSizes, **fields: Any) -> Weights:
     sizes = total(parts, experts)
     if not sizes.parameters:
         raise InputError(f"{path} holds no weights. Download the model again.")
-    sha256 = _sha256(memo.weight_files(path))
-    return Weights(name=path.name, path=str(path), sha256=sha256, **asdict(sizes), **asdict(cache), **fields)
+    return Weights(name=path.name, path=str(path), sha256="", **asdict(sizes), **asdict(cache), **fields)
 
 
 def _sha256(files: list[Path]) -> str:
@@ -68,6 +72,18 @@ def context_tokens(config: dict[str, Any]) -> int | None:
     return declared
 
 
+def experts_of(config: dict[str, Any]) -> tuple[int, int]:
+    """How many there are, and how many a token uses."""
+
+    def first(*keys: str) -> int:
+        return next((config[key] for key in keys if isinstance(config.get(key), int)), 0)
+
+    return (
+        first("num_local_experts", "num_experts", "n_routed_experts"),
+        first("num_experts_per_tok", "experts_per_token", "moe_topk", "top_k_experts"),
+    )
+
+
 def _foreign_quantization(config: dict[str, Any]) -> str | None:
     """mlx-lm unpacks some of these as it loads."""
     foreign = None if config.get("quantization") else config.get("quantization_config")
@@ -77,12 +93,7 @@ def _foreign_quantization(config: dict[str, Any]) -> str | None:
 def _read_safetensors(folder: Path) -> Weights:
     config, found = text_config(folder), tensors.index(folder)
     quantization, foreign = config.get("quantization") or {}, _foreign_quantization(config)
-
-    def first(*keys: str) -> int:
-        return next((config[key] for key in keys if isinstance(config.get(key), int)), 0)
-
-    experts = first("num_local_experts", "num_experts", "n_routed_experts")
-    used = first("num_experts_per_tok", "experts_per_token", "moe_topk")
+    experts, used = experts_of(config)
     has_head = not config.get("tie_word_embeddings") and any("lm_head." in name for name in found)
     parts, dtypes = [], Counter[str]()
     for name, tensor in found.items():
@@ -95,7 +106,8 @@ def _read_safetensors(folder: Path) -> Weights:
             group = (own if isinstance(own, dict) else quantization).get("group_size", 64)
             count = {"weight": scales.elements * group, "scales": 0, "biases": 0}.get(leaf, count)
         routed = used / experts if experts and used and _EXPERT.search(name) else 1.0
-        parts.append(Part(name, count, tensor.size_bytes, routed, has_head and bool(_EMBEDDING.search(name))))
+        looked_up = "embed_tokens_per_layer." in name or (has_head and bool(_EMBEDDING.search(name)))
+        parts.append(Part(name, count, tensor.size_bytes, routed, looked_up))
         dtypes[tensor.dtype] += tensor.size_bytes
     if quantization.get("mode", "affine") != "affine":
         file_type = quantization["mode"]

@@ -1,8 +1,11 @@
 """A model's sizes, whoever measured them. The fields are those of `Weights`."""
 
+import re
 from typing import NamedTuple
 
 from msgspec import Struct
+
+_VOCABULARY = re.compile(r"_embd\.|^output\.|(^|\.)(embed_tokens|embeddings|wte|lm_head)\.")
 
 
 class Part(NamedTuple):
@@ -18,6 +21,7 @@ class WeightSizes(Struct, kw_only=True):
     parameters: int
     active_parameters: int
     active_bytes: int
+    prefill_parameters: int
     bits_per_weight: float
     experts: int | None
 
@@ -30,11 +34,13 @@ class CacheSizes(Struct):
 
 def total(parts: list[Part], experts: int | None) -> WeightSizes:
     size_bytes, parameters = sum(part.size_bytes for part in parts), sum(part.parameters for part in parts)
+    layers = [part for part in parts if not (part.looked_up or _VOCABULARY.search(part.name))]
     return WeightSizes(
         size_bytes=size_bytes,
         parameters=parameters,
         active_parameters=round(sum(part.parameters * part.routed for part in parts)),
         active_bytes=round(sum(part.size_bytes * part.routed for part in parts if not part.looked_up)),
+        prefill_parameters=round(sum(part.parameters * part.routed for part in layers)),
         bits_per_weight=8 * size_bytes / max(parameters, 1),
         experts=experts or None,
     )

@@ -11,7 +11,7 @@ from macbench.core.findings import Finding
 from macbench.core.metrics import ENERGY, MEMORY, TTFT
 from macbench.core.summary import Interval, PointSummary, Summary, TargetSummary
 from macbench.models.names import short
-from macbench.report import chip, conversations, names, overview, pick_tables, sides, soak_tables
+from macbench.report import chip, conversations, names, normal_wording, overview, pick_tables, sides, soak_tables
 from macbench.report.table import Table
 
 
@@ -144,10 +144,10 @@ def _target(summary: Summary, target: TargetSummary, points: list[PointSummary])
     facts = [
         target.load_s and f"loaded in {figure(target.load_s)} s",
         target.first_request_ms and f"first token cold in {millis(target.first_request_ms)}",
+        *normal_wording.shares(summary, points),
     ]
-    if share := next(filter(None, (point.bandwidth_share for point in points)), None):
-        facts.append(f"decode at {share:.0%} of the memory bandwidth limit")
-    caption = "; ".join(fact for fact in facts if fact).capitalize()
+    caption = "; ".join(fact for fact in facts if fact)
+    caption = caption[:1].upper() + caption[1:]
     if "curve" in summary.questions:
         several = len({point.params.shape for point in points}) > 1
         load = {"Load": lambda p: _name(p, None if several else f"{p.params.load:g}{'/s' if p.params.rate else ''}")}
@@ -283,6 +283,8 @@ def _listed(*records: Mapping[str, object]) -> str:
 def provenance(summary: Summary) -> Iterator[tuple[str, str]]:
     build = summary.machine.os_build
     yield "Machine", f"{machine_line(summary)} ({build})" if build else machine_line(summary)
+    if summary.ceiling:
+        yield "Ceiling", normal_wording.ceiling(summary.ceiling)
     yield "Conditions", _listed(summary.conditions) or "not known"
     for target in summary.targets:
         if weights := target.weights:

@@ -20,13 +20,14 @@ from macbench.core.conclusions import (
     Slowdown,
     Speed,
     Suite,
+    Usual,
     Wait,
     Winner,
 )
 from macbench.core.metrics import METRICS
 from macbench.core.plan import Point
 from macbench.core.summary import Summary, TargetSummary
-from macbench.report import conversations, names, pick_wording, soak_wording
+from macbench.report import conversations, names, normal_wording, pick_wording, soak_wording
 from macbench.report.said import Said, Tile
 
 _MOST_SYSTEMS = 8
@@ -72,6 +73,8 @@ def _say(conclusion: Conclusion, summary: Summary) -> Said:
     match conclusion:
         case Speed():
             return _speed(conclusion, who)
+        case Usual():
+            return normal_wording.usual(conclusion, summary)
         case Suite():
             return _suite(conclusion, who, summary.suite)
         case Score():

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 
+from macbench.analysis.questions import reference
 from macbench.backends.remote.wire import is_loopback
 from macbench.base.errors import InputError, MacbenchError, RunError
 from macbench.base.text import scrubbed
@@ -21,7 +22,7 @@ from macbench.core.progress import Progress
 from macbench.core.records import FORMAT, Machine, RunRecord
 from macbench.planning import available
 from macbench.planning.secrets import Private
-from macbench.runner import consent, provision, resume, serving
+from macbench.runner import ceiling, consent, provision, resume, serving
 from macbench.runner.rig import Rig
 from macbench.runner.supervisor import supervise
 from macbench.runner.supplies import Supplies
@@ -149,6 +150,7 @@ def execute(
             resume.check_work(stored, supplies)
         for finding in monitor.sources.findings:
             progress.warn(finding)
+        at_rest = monitor.heat()  # which the first cool-down returns to, after the ceiling's probe
         if resuming:
             store.write_bytes(place / integrity.REOPENED, b"")
             outcome = Outcome(place)
@@ -157,12 +159,13 @@ def execute(
             plan.findings += findings + monitor.sources.findings
             now = datetime.now(UTC).isoformat(timespec="seconds")
             record = RunRecord(format=FORMAT, created_utc=now, plan=plan, machine=machine, versions=versions())
+            record.ceiling, record.reference = ceiling.obtain(supplies, progress), reference.VERSION
             record.inputs = resume.inputs(supplies)
             if {"comparison", "tuning"} & set(plan.questions):
                 record.commands = serving.commands(supplies)
             outcome = Outcome(store.create(place, scrubbed(record)))
             stack.callback(os.close, store.lock(outcome.folder))
-        rig = Rig(outcome.folder, supplies, monitor, progress)
+        rig = Rig(outcome.folder, supplies, monitor, progress, at_rest)
         try:
             supervise(rig, time.monotonic() - began)
             outcome.error = rig.bad_input if len(plan.targets) == 1 and not plan.walk else None

@@ -9,7 +9,7 @@ from macbench.core.plan import Plan, Point
 from macbench.core.progress import Progress
 from macbench.core.records import Mark
 from macbench.runner.recorder import Recorder
-from macbench.telemetry.heat import Cooling
+from macbench.telemetry.heat import Cooling, Heat
 from macbench.telemetry.monitor import Monitor
 
 # Longer than a power window, so that the one in which a trial starts holds no warm-up. Far shorter than the second of
@@ -21,9 +21,9 @@ _IDLE_S = 2.0
 
 
 class Pacer:
-    def __init__(self, plan: Plan, monitor: Monitor, recorder: Recorder, progress: Progress) -> None:
+    def __init__(self, plan: Plan, monitor: Monitor, recorder: Recorder, progress: Progress, at_rest: Heat) -> None:
         self._plan, self._monitor, self._recorder, self._progress = plan, monitor, recorder, progress
-        self._cooling, self._ticked = Cooling(monitor.heat(), cold="soak" in plan.questions), 0.0
+        self._cooling, self._ticked = Cooling(at_rest, cold="soak" in plan.questions), 0.0
 
     def cool(self) -> None:
         deadline = time.monotonic() + self._plan.cooldown

@@ -10,15 +10,16 @@ from macbench.runner.provision import Provision
 from macbench.runner.recorder import Recorder
 from macbench.runner.supplies import Supplies
 from macbench.runner.visit import Visit
+from macbench.telemetry.heat import Heat
 from macbench.telemetry.monitor import Monitor
 
 
 class Rig:
-    def __init__(self, folder: Path, supplies: Supplies, monitor: Monitor, progress: Progress) -> None:
+    def __init__(self, folder: Path, supplies: Supplies, monitor: Monitor, progress: Progress, at_rest: Heat) -> None:
         self.folder, self.supplies, self.monitor, self.progress = folder, supplies, monitor, progress
         self.plan, self.ledger = supplies.plan, Ledger(folder)
         self.recorder = Recorder(folder, supplies.private.secrets, progress)
-        self.pacer = Pacer(self.plan, monitor, self.recorder, progress)
+        self.pacer = Pacer(self.plan, monitor, self.recorder, progress, at_rest)
         self.visit: Visit | None = None
         self.bad_input: InputError | None = None
 

@@ -54,6 +54,7 @@ class Mac(Chip):
         names = [
             *_PROGRAMS.split(),
             "bin/engine",
+            "bin/ceiling",
             "bin/gpu_step",
             *(["opt/homebrew/bin/macmon"] if self.macmon else []),
         ]

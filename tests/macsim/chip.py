@@ -19,6 +19,7 @@ class Chip:
     model: str = "Mac16,5"
     gpu_cores: int = 40
     memory_gib: int = 128
+    bandwidth_gb_s: float = 480  # what a read reaches at the full clock, which is some 88% of the rating
     os: str = "26.1"
     metal_bytes: int | None = 115448725504  # None: Metal has no device
     clocks_mhz: tuple = (338, 618, 796, 924, 1182, 1182, 1312, 1242, 1578, 1326)  # of P1 onwards
@@ -146,11 +147,12 @@ MACS = {
     "air": {
         "name": "Apple M2", "model": "Mac14,2", "gpu_cores": 8, "memory_gib": 8, "os": "15.5",
         "metal_bytes": 5726633984, "clocks_mhz": (444, 612, 808, 968, 1110, 1236, 1338, 1398), "fan_max_rpm": None,
-        "c_per_w": 3, "tau_s": 150,
+        "c_per_w": 3, "tau_s": 150, "bandwidth_gb_s": 88,
     },
     "m5": {
         "name": "Apple M5", "model": "Mac17,2", "gpu_cores": 10, "memory_gib": 32, "os": "27.0",
         "metal_bytes": 26800603136, "clocks_mhz": (338, 540, 796, 1050, 1230, 1620), "clock_unit_hz": 1000,
         "clpc": ("T8142CLPC", 0x43708744, 0x6A010933, 0xBC5EFDF0, 0xE13633AA), "c_per_w": 2.2,
+        "bandwidth_gb_s": 135,
     },
 }  # fmt: skip

@@ -125,6 +125,14 @@ def macmon(mac, caller, *arguments):
         yield json.dumps(sample) + "\n"
 
 
+def ceiling(mac, caller, *arguments):
+    """In place of the probe, which needs a GPU: a short burst of work, and what the chip then does."""
+    with mac.working({"gpu": 40, "dram": 5}, caller.pid):
+        time.sleep(0.2)
+        share = mac.speed * (1 - mac.other_gpu_share)
+    yield f"{mac.bandwidth_gb_s * share} {0.35 * mac.gpu_cores * share}\n"
+
+
 def engine(mac, caller, name, port):
     """A launched server, which lasts as long as its process and has that process's environment."""
     with Engine(mac, **mac.profiles[name], environment=caller.environment, pid=caller.pid, port=int(port)) as started:

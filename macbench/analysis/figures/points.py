@@ -16,7 +16,7 @@ from macbench.analysis.figures.turns import Conversation
 from macbench.base import stats
 from macbench.core import codes
 from macbench.core.findings import Finding
-from macbench.core.plan import KV_SHARE, Plan, Point, Target
+from macbench.core.plan import Plan, Point, Target
 from macbench.core.records import Machine, Noted
 from macbench.core.store import Trial
 from macbench.core.summary import Cache, Distribution, Energy, Interval, PointSummary, Requests, TaskScore, Turn
@@ -127,19 +127,6 @@ def summarize(plan: Plan, machine: Machine, trials: list[Measured], baselines: d
         prompts_sha256=hashlib.sha256("".join(e.sent.sha256 for m in trials for e in m.requests).encode()).hexdigest(),
         trials=rates,
     )
-    if (
-        (weights := record.weights)
-        and machine.bandwidth_gb_s
-        and summary.decode_tps
-        and point.concurrency == 1
-        and not target.engine.draft_model
-        and summary.draft_acceptance is None
-    ):
-        depth = (summary.prompt_tokens + summary.output_tokens / 2) / len(completed)
-        kv_type = reported if (reported := summary.settings.get("kv_type")) in KV_SHARE else target.engine.kv_type
-        if (cache_bytes := weights.cache_bytes(depth, kv_type)) is not None:
-            read_bytes_s = summary.decode_tps.value * (weights.active_bytes + cache_bytes)
-            summary.bandwidth_share = read_bytes_s / (machine.bandwidth_gb_s * 1e9)
     summary.findings = unique([*findings, *_sample_findings(plan, summary)])
     summary.valid = all(finding.level != "invalid" for finding in summary.findings)
     summary.slo_met = _meets(summary, plan.slo) if plan.slo else None
