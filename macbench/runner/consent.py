@@ -18,7 +18,7 @@ from macbench.base.text import printable
 from macbench.core.plan import Plan, Target
 from macbench.core.progress import Progress
 from macbench.planning.secrets import Private
-from macbench.runner.provision import address
+from macbench.runner.provision import address, serves_as_installed
 from macbench.workloads import datasets
 
 
@@ -39,7 +39,8 @@ def _acts_of(target: Target, private: Private) -> Iterator[Act]:
     foreign = "backend" in from_file and bool(_profile_file(target))
     if profile and profile.launch:
         by_file = foreign or bool("server_args" in from_file and target.engine.server_args)
-        yield from (Act(text, by_file) for text in preview.steps(profile.launch, target))
+        steps = preview.steps(profile.launch, target, serves_as_installed(target))
+        yield from (Act(text, by_file) for text in steps)
     if target.engine.trust_remote_code:
         models = dict.fromkeys(filter(None, [target.model, target.engine.draft_model, target.engine.tokenizer]))
         yield from (Act(f"let {model} run its own Python code", "trust_remote_code" in from_file) for model in models)

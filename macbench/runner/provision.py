@@ -1,5 +1,6 @@
 """Getting a target ready: every check that can be made early, then downloads and conversions."""
 
+import shlex
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -51,8 +52,7 @@ class Provision:
     @property
     def served_as_installed(self) -> bool:
         """Whether a launched Ollama is to serve a model from the user's store, with the template that it has there."""
-        profile, source = self.spec.profile, self.source
-        return bool(profile and profile.serves_ollama_store and source and source.manifest and not source.quant)
+        return _as_installed(self.spec, self.source)
 
     def misfit(self, point: Point, machine: Machine) -> str | None:
         """Why a point cannot be run, if it cannot."""
@@ -65,6 +65,17 @@ class Provision:
             need = self.weights.size_bytes + cache
             return too_large("The weights and their cache need", need, machine)
         return None
+
+
+def _as_installed(spec: registry.EngineSpec, source: ModelFiles | None) -> bool:
+    return bool(spec.profile and spec.profile.serves_ollama_store and source and source.manifest and not source.quant)
+
+
+def serves_as_installed(target: Target) -> bool:
+    """The same as a provision's own answer, from the stores alone."""
+    if not target.model or target.quant:
+        return False
+    return _as_installed(registry.spec(target.backend), stores.find(target.model) or stores.nearest(target.model))
 
 
 def too_large(subject: str, need_bytes: float, machine: Machine) -> str | None:
@@ -84,12 +95,26 @@ def tokens_of(point: Point) -> int:
     return (point.prompt_tokens or 0) + (point.depth or 0) + (turns or point.output_tokens or 128)
 
 
-def _locate(target: Target, name: str, file_format: str) -> ModelFiles:
+def _name_both(plan: Plan, target: Target) -> str | None:
+    """The command to type, where one model was to serve engines that read different formats."""
+    alike = [side for side in plan.targets if side.model == target.model]
+    formats = {side.backend: registry.spec(side.backend).weights for side in alike}
+    if "comparison" not in plan.questions or set(formats.values()) != {"safetensors", "gguf"}:
+        return None
+    builds = dict.fromkeys(formats.values(), shlex.quote(target.model or ""))
+    own = formats[target.backend]
+    builds[own] = "OWNER/NAME-GGUF:Q4_K_M" if own == "gguf" else "mlx-community/NAME-4bit"
+    words = [builds[weights] for weights in formats.values()]
+    if formats.keys() != registry.ENGINES.keys():
+        words += ["--backend", shlex.quote(",".join(formats))]
+    return f"Name a build for each engine: macbench {plan.kind} {' '.join(words)}"
+
+
+def _locate(target: Target, name: str, file_format: str, remedy: str | None = None) -> ModelFiles:
     source = stores.locate(name, file_format, target.quant, target.engine.trust_remote_code)
     if source.format == "gguf" and file_format != "gguf":
-        raise InputError(
-            f"{name} is a GGUF, which {target.backend} cannot load. Use llama.cpp, or the model's safetensors."
-        )
+        remedy = remedy or "Use llama.cpp, or the model's safetensors."
+        raise InputError(f"{name} is a GGUF, which {target.backend} cannot load. {remedy}")
     source.name = source.name if source.store and source.format == "gguf" else name
     source.quant = names.quant_for(source.quant, file_format) if source.quant else None
     return source
@@ -119,7 +144,8 @@ def check(plan: Plan, target: Target, private: Private, dry: bool = False) -> Pr
         raise InputError("Give a gRPC server by its address: --url grpc://HOST:PORT.")
     elif file_format := spec.weights:
         assert target.model
-        source = provision.source = _locate(target, target.model, file_format)
+        remedy = _name_both(plan, target)
+        source = provision.source = _locate(target, target.model, file_format, remedy)
         if ollama.alone_loads(source):
             if not provision.served_as_installed:
                 raise InputError(
@@ -133,7 +159,7 @@ def check(plan: Plan, target: Target, private: Private, dry: bool = False) -> Pr
             if file_format == "gguf":
                 from macbench.models.convert import to_gguf
 
-                to_gguf.check(config, target.model)
+                to_gguf.check(config, target.model, remedy)
     elif profile and not target.model and not profile.model:
         raise InputError(f"The backend {target.backend} has no default model. Name one as MODEL.")
     if not dry:

@@ -18,13 +18,12 @@ ARCHITECTURES = {"llama": gguf.MODEL_ARCH.LLAMA, "qwen2": gguf.MODEL_ARCH.QWEN2,
 _NAME_A_GGUF = "Name a GGUF instead: a .gguf file, or owner/name-GGUF:Q4_K_M."
 
 
-def check(config: dict[str, Any], name: str) -> None:
+def check(config: dict[str, Any], name: str, remedy: str | None = None) -> None:
+    remedy = remedy or _NAME_A_GGUF
     if config.get("quantization") or config.get("quantization_config"):
-        raise InputError(f"{name} is already quantized in a way that llama.cpp cannot read. {_NAME_A_GGUF}")
+        raise InputError(f"{name} is already quantized in a way that llama.cpp cannot read. {remedy}")
     if (architecture := config.get("model_type")) not in ARCHITECTURES:
-        raise InputError(
-            f"macbench converts Llama, Qwen2 and Qwen3 models, and {name} is {architecture}. {_NAME_A_GGUF}"
-        )
+        raise InputError(f"macbench converts Llama, Qwen2 and Qwen3 models, and {name} is {architecture}. {remedy}")
 
 
 def convert(folder: Path, output: Path, quant: str) -> None:

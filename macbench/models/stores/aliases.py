@@ -4,22 +4,54 @@ from typing import NamedTuple
 
 
 class Alias(NamedTuple):
-    source: str  # unquantized safetensors
+    source: str  # the maker's safetensors
     mlx: str | None = None
     gguf: str | None = None
+    converts: bool = True  # whether macbench can make a GGUF of the source
+
+    @property
+    def gguf_repo(self) -> str | None:
+        return self.gguf and self.gguf.partition(":")[0]
 
 
-def _qwen(name: str, gguf_repo: str | None = None) -> Alias:
-    return Alias(f"Qwen/{name}", f"mlx-community/{name}-4bit", f"{gguf_repo or f'unsloth/{name}-GGUF'}:Q4_K_M")
+def _published(source: str, mlx: str, gguf: str, tag: str = "Q4_K_M", converts: bool = False) -> Alias:
+    return Alias(source, f"mlx-community/{mlx}", f"{gguf}-GGUF:{tag}", converts)
+
+
+def _qwen3(name: str, gguf_owner: str = "unsloth/") -> Alias:
+    return _published(f"Qwen/{name}", f"{name}-4bit", f"{gguf_owner}{name}", converts=True)
+
+
+def _gemma4(size: str, mlx_size: str) -> Alias:
+    name = f"gemma-4-{size}-it"
+    return _published(f"google/{name}", f"gemma-4-{mlx_size}-it-4bit", f"bartowski/google_{name}")
+
+
+def _llama(name: str, build: str) -> Alias:
+    return _published(f"meta-llama/{name}", f"{build}-4bit", f"bartowski/{build}", converts=True)
 
 
 ALIASES = {
     "smollm2-135m": Alias("HuggingFaceTB/SmolLM2-135M-Instruct"),
-    "granite-1b-moe": Alias("ibm-granite/granite-3.1-1b-a400m-instruct"),
-    "qwen3-1.7b": _qwen("Qwen3-1.7B"),
-    "qwen3-4b": _qwen("Qwen3-4B-Instruct-2507", "bartowski/Qwen_Qwen3-4B-Instruct-2507-GGUF"),
-    "qwen3-8b": _qwen("Qwen3-8B"),
-    "qwen3-30b-moe": _qwen("Qwen3-30B-A3B-Instruct-2507"),
+    "granite-1b-moe": Alias("ibm-granite/granite-3.1-1b-a400m-instruct", converts=False),
+    "qwen3-1.7b": _qwen3("Qwen3-1.7B"),
+    "qwen3-4b": _qwen3("Qwen3-4B-Instruct-2507", "bartowski/Qwen_"),
+    "qwen3-8b": _qwen3("Qwen3-8B"),
+    "qwen3-30b-moe": _qwen3("Qwen3-30B-A3B-Instruct-2507")._replace(converts=False),
+    "qwen3.5-4b": _published("Qwen/Qwen3.5-4B", "Qwen3.5-4B-4bit", "unsloth/Qwen3.5-4B"),
+    "qwen3.5-9b": _published("Qwen/Qwen3.5-9B", "Qwen3.5-9B-4bit", "unsloth/Qwen3.5-9B"),
+    "qwen3.6-35b-moe": _published("Qwen/Qwen3.6-35B-A3B", "Qwen3.6-35B-A3B-4bit", "bartowski/Qwen_Qwen3.6-35B-A3B"),
+    "qwen3.8-27b": _published("Qwen/Qwen3.8-27B", "Qwen3.8-27B-4bit", "unsloth/Qwen3.8-27B", "UD-Q4_K_M"),
+    "gemma4-e4b": _gemma4("E4B", "e4b"),
+    "gemma4-26b-moe": _gemma4("26B-A4B", "26b-a4b"),
+    "gemma4-31b": _gemma4("31B", "31b"),
+    "gpt-oss-20b": _published("openai/gpt-oss-20b", "gpt-oss-20b-MXFP4-Q8", "ggml-org/gpt-oss-20b", "MXFP4"),
+    "glm-4.7-flash": _published("zai-org/GLM-4.7-Flash", "GLM-4.7-Flash-4bit", "ggml-org/GLM-4.7-Flash"),
+    "lfm2.5-1.2b": _published(
+        "LiquidAI/LFM2.5-1.2B-Instruct", "LFM2.5-1.2B-Instruct-4bit", "LiquidAI/LFM2.5-1.2B-Instruct"
+    ),
+    "llama3.2-3b": _llama("Llama-3.2-3B-Instruct", "Llama-3.2-3B-Instruct"),
+    "llama3.1-8b": _llama("Llama-3.1-8B-Instruct", "Meta-Llama-3.1-8B-Instruct"),
 }
 
 
@@ -30,7 +62,20 @@ def default(metal: bool, memory_bytes: int) -> str:
 
 
 def build_for(name: str, file_format: str, requantize: bool) -> str:
-    """What to fetch for a name: the engine's own build, or the source when we are to quantize it."""
+    """What to fetch for a name: the engine's own build, or where another quantization is to come from."""
     if not (alias := ALIASES.get(name.lower())):
         return name
-    return alias.source if requantize else (alias.gguf if file_format == "gguf" else alias.mlx) or alias.source
+    if not requantize:
+        return (alias.gguf if file_format == "gguf" else alias.mlx) or alias.source
+    if file_format == "gguf" and not alias.converts:
+        return alias.gguf_repo or alias.source
+    return alias.source
+
+
+def standing_in_for(name: str) -> str | None:
+    """The alias with a build for each engine of a model that, under this id, only one of them could load."""
+    for short, alias in ALIASES.items():
+        ids = (alias.mlx, alias.gguf, alias.gguf_repo, None if alias.converts else alias.source)
+        if alias.mlx and alias.gguf and name.lower() in (known.lower() for known in ids if known):
+            return short
+    return None

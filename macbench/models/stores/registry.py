@@ -48,7 +48,7 @@ def find(name: str) -> ModelFiles | None:
     return None
 
 
-def _nearest(name: str) -> ModelFiles | None:
+def nearest(name: str) -> ModelFiles | None:
     """The only installed build that the name stands for, given that it leaves out a tag or a commit."""
     if name.lower() in aliases.ALIASES:
         return None
@@ -70,7 +70,7 @@ def format_of(name: str) -> str:
         with contextlib.suppress(InputError):
             return files.at(name, path, quant, None).format
         return "gguf" if path.is_file() or any(path.glob("**/*.gguf")) else "safetensors"
-    if found := find(name) or find(base) or _nearest(name):
+    if found := find(name) or find(base) or nearest(name):
         return found.format
     return "gguf" if "gguf" in base.rstrip("/").rsplit("/", 1)[-1].lower() else "safetensors"
 
@@ -79,7 +79,7 @@ def locate(name: str, want: str | None = None, quant: str | None = None, remote_
     """Find MODEL: at a path, in a store, or on Hugging Face. One that has both formats gives the wanted one."""
     base, tag = split_quant(name)
     quant = quant or tag
-    base = aliases.build_for(base, want or "", requantize=bool(quant) or want == "tokenizer")
+    base = aliases.build_for(base, want or "", requantize=bool(quant))
     spelt = f"{base}:{quant}" if quant else base
     base, quant = (base, quant) if quant else split_quant(base)
     if os.path.exists(path := Path(base).expanduser()):
@@ -92,9 +92,9 @@ def locate(name: str, want: str | None = None, quant: str | None = None, remote_
     try:
         return hub.locate(spelt, want, remote_code)
     except MacbenchError as error:
-        if found := _nearest(spelt):
+        if found := nearest(spelt):
             return found
-        if (found := _nearest(base)) and found.format == "safetensors":
+        if (found := nearest(base)) and found.format == "safetensors":
             return _as_wanted(found, quant, want)
         raise _explained(error, base, spelt) from None
 
