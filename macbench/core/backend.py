@@ -65,6 +65,7 @@ class Request(Struct, kw_only=True):
     follows: int | None = None  # the earlier turn whose prompt holds `planned_cached`
     stranded_tokens: int = 0  # the same as in that turn, but after an opening that has changed
     sha256: str = ""
+    record: int | None = None
     subtask: str | None = None
     reasoning_characters: int = 0  # set by a backend that streams reasoning ahead of the answer
     score: Callable[[str], dict[str, float]] | None = None

@@ -177,6 +177,7 @@ class Sent(Record):
     turn: int | None = None
     follows: int | None = None  # the earlier turn whose prompt holds `planned_cached`
     stranded_tokens: int = 0  # the same as in that turn, but after an opening that has changed
+    record: int | None = None  # its place in the file of prompts, from 1
 
 
 class Chunks(Record):

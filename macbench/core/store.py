@@ -210,10 +210,20 @@ def locate(name: str | Path, out: str | Path | None = None) -> Path:
         if found := runs(parent):
             return found[-1]
         raise InputError(f"There is no run in {parent} yet. Make one with `macbench run`, or name a folder.")
-    for candidate in (path, parent / path):
-        if os.path.exists(candidate):
-            return candidate.parent if candidate.name in ("run.json", "summary.json", "report.html") else candidate
-    raise InputError(f"There is no run at {name}. `macbench list runs` shows the stored ones.")
+    place = next(filter(os.path.exists, (path, parent / path)), None)
+    if place and (place.is_file() or (place / "run.json").exists()):
+        return place.parent if place.name in ("run.json", "summary.json", "report.html") else place
+    if place := _newest_named(str(name), parent) or place:
+        return place
+    raise InputError(f"There is no run at {name}, or of that name. `macbench list runs` shows the stored ones.")
+
+
+def _newest_named(name: str, parent: Path) -> Path | None:
+    for folder in reversed(runs(parent)):
+        with contextlib.suppress(InputError):
+            if read_record(folder).plan.name == name:
+                return folder
+    return None
 
 
 def read_record(folder: Path) -> RunRecord:

@@ -13,7 +13,7 @@ from msgspec import inspect
 from macbench.analysis.run import Analysis
 from macbench.base.text import printable
 from macbench.core.plan import Point
-from macbench.core.records import RAILS, Reading
+from macbench.core.records import RAILS, Reading, Reply
 from macbench.core.summary import PointSummary, Summary
 from macbench.report import ranking, views
 from macbench.report.table import Table
@@ -60,6 +60,7 @@ def columns(table: str, rows: list[Row]) -> list[str]:
         "request_rows": [
             *("point", "trial", "due_s", "completed", "error", "prompt_tokens", "cached_tokens", "output_tokens"),
             *("counted_by", "ttft_ms", "tpot_ms", "latency_ms", "score", "prompt_sha256"),
+            *("turn", "record", "prompt", "text"),
         ],
         "telemetry_rows": [
             "point",
@@ -114,7 +115,17 @@ def request_rows(analysis: Analysis) -> Iterator[Row]:
                     "latency_ms": e.latency_ms if e.completed else None,
                     "score": next(iter(e.reply.scores.values())) if e.reply and e.reply.scores else None,
                     "prompt_sha256": e.sent.sha256,
+                    "turn": e.sent.turn,
+                    "record": e.sent.record,
+                    "prompt": _kept_prompt(e.reply),
+                    "text": e.reply and e.reply.text,
                 }
+
+
+def _kept_prompt(reply: Reply | None) -> str | None:
+    if not (reply and reply.prompt):
+        return None
+    return "\n\n".join(filter(None, (message.get("content") for message in reply.prompt)))
 
 
 def telemetry_rows(analysis: Analysis) -> Iterator[Row]:

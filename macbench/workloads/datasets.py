@@ -92,6 +92,7 @@ def sample(name: str, task: str | None, size: int, seed: int) -> Draw:
             skipped[str(reason)] += 1
             continue
         usable += 1
+        item.record = usable + skipped.total()
         if len(kept) < size:
             kept.append((row, item))
         elif (place := random.randrange(usable)) < size:

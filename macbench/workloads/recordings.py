@@ -116,7 +116,7 @@ def _tasks(path: Path) -> list[dict[str, Any]]:
 
 def _records(files: list[Path], skipped: Counter[str]) -> Iterator[tuple[Row, Item]]:
     size = 0
-    for row in (row for path in files for row in rows.read(path)):
+    for number, row in enumerate((row for path in files for row in rows.read(path)), 1):
         try:
             if isinstance(row, Skip):
                 raise row
@@ -124,6 +124,7 @@ def _records(files: list[Path], skipped: Counter[str]) -> Iterator[tuple[Row, It
         except Skip as reason:
             skipped[str(reason)] += 1
             continue
+        item.record = number
         if (size := size + item.size_bytes) > MOST_BYTES:
             raise InputError(f"The requests hold over {MOST_BYTES // 2**20} MiB. Play fewer with --requests.")
         # What the recorder noted beside a request is no part of it.

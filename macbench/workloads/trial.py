@@ -153,14 +153,11 @@ def beyond_context(tokens: int, context_tokens: int) -> str:
 
 def _from_item(point: Point, prompts: Prompts, item: Item) -> Request:
     output_tokens = point.output_tokens or item.max_tokens
+    request = partial(prompts.sizer.request, chat=True, tools=item.tools, record=item.record)
     if not item.scorer:
         # The opening keeps duplicates and repeated trials out of the cache.
-        messages = item.opened("" if point.verbatim else prompts.openings.next())
-        return prompts.sizer.request(messages, output_tokens, chat=True, tools=item.tools)
-    score = partial(scoring.score, item)
-    return prompts.sizer.request(
-        item.messages, output_tokens, chat=True, tools=item.tools, exact=False, score=score, subtask=item.subtask
-    )
+        return request(item.opened("" if point.verbatim else prompts.openings.next()), output_tokens)
+    return request(item.messages, output_tokens, exact=False, score=partial(scoring.score, item), subtask=item.subtask)
 
 
 def _fitting(

@@ -25,6 +25,7 @@ class Item(Struct, kw_only=True, omit_defaults=True):
     key: str = ""  # the scorer's own: a database's path or script, or MRCR's prefix
     recorded_tokens: int = 0  # the prompt's length when it was recorded
     arrival: Arrival | None = None
+    record: int | None = None  # its place in its file, from 1, counting the records that were skipped
 
     @property
     def size_bytes(self) -> int:

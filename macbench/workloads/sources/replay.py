@@ -16,6 +16,7 @@ def turns(items: list[Item], sizer: PromptSizer, opening: str, output_tokens: in
     for turn, item in enumerate(items, 1):
         messages, max_tokens = item.opened(opening), output_tokens or item.max_tokens
         request = sizer.request(messages, max_tokens, chat=True, tools=item.tools, reuse=True, turn=turn)
+        request.record = item.record
         # Templates put the tools at or near the front.
         parts = [Message("system", sizer.tools_text(request.tools)), *request.messages]
         keys = list(accumulate(parts, lambda key, part: hash((key, part)), initial=0))[3:]

@@ -52,5 +52,5 @@ def requests(items: list[Item], prompts: Prompts, kind: str, output_tokens: int 
             if key in longest:
                 request.planned_cached = min((depth + 1) * size, longest[key], item.recorded_tokens - 1)
             longest[key] = max(longest.get(key, 0), item.recorded_tokens)
-        request.reuse = bool(names)
+        request.reuse, request.record = bool(names), item.record
         yield request
