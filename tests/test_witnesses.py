@@ -226,6 +226,8 @@ TURNS = [3964, 4027, 4090, 4153, 4217]
         ([3964, 4036, 4060, 4066, 4064], "from turn 3"),
         ([3964, 4036, 4108, 4180, 4181], "from turn 5"),
         ([3964, 4036, 4108, 72, 72], "from turn 4"),
+        ([3964, 20, 20, 20, 20], "from turn 2"),
+        ([3964, 2050, 2050, 2050, 2050], "from turn 2"),
         ([3964, 3970, 3966, 3969, 3971], "from turn 2"),
         ([3964, 4036, 4108, 4180, 4252], None),
         ([3940, 3995, 4050, 4105, 4160], None),  # a shorter template
@@ -239,7 +241,7 @@ def test_dropped_history_is_a_cut_from_its_first_turn(tmp_path, counts, said):
         tmp_path, lambda r: ending(r, sent(made(r)), prompt_tokens=counts[r.turn - 1]), script=script, turns=5
     )
     cuts = [finding["message"] for finding in point["findings"] if finding["code"] == "prompt_cut"]
-    assert ("usage_partial" in codes(point)) == (counts[1] < 100)
+    assert ("usage_partial" in codes(point)) == (counts[1] == 72)
     assert (said in cuts[0] and not point["valid"]) if said else not cuts
 
 

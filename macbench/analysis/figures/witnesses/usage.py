@@ -176,9 +176,10 @@ def _counts_only_new(before: Exchange, exchange: Exchange, missing: int) -> bool
         return False
     if not sent.turn:
         return missing <= 1.15 * sent.planned_cached + _SLACK_TOKENS
-    # History that is dropped leaves at least the opening beside the last message.
-    new = sent.prompt_tokens - sent.planned_cached
-    return told <= max(1.1 * new + _SLACK_TOKENS, 0.4 * before.prompt_tokens)
+    # It must have read what is new, and perhaps the end of a block; a cut would have left most of the earlier length.
+    new, earlier = sent.prompt_tokens - sent.planned_cached, before.prompt_tokens
+    most = max(1.1 * new, min(new + 0.3 * earlier, 0.9 * earlier))
+    return 0.75 * new - _SLACK_TOKENS <= told <= most + _SLACK_TOKENS
 
 
 def _were_spared(cold: Exchange, planned: list[Exchange]) -> bool:
