@@ -7,6 +7,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from macbench.backends import registry
+from macbench.backends.remote.dialects.registry import DIALECTS
 from macbench.backends.remote.wire import is_loopback
 from macbench.backends.servers.server import Server, inspect, program
 from macbench.base import units
@@ -173,6 +174,7 @@ def check(plan: Plan, target: Target, private: Private, dry: bool = False) -> Pr
 def _inspect(provision: Provision, url: str, headers: dict[str, str], timeout_s: float) -> Server:
     spec, target = provision.spec, provision.target
     if spec is not registry.GRPC:
+        headers = DIALECTS[target.engine.endpoint].headers(headers)
         return inspect(url, headers, target.model, timeout_s, target.backend if spec.profile else None)
     spec.require()
     from macbench.backends.servers import grpc_server
