@@ -92,4 +92,5 @@ def _grid(defaults: Target, axes: dict[str, list[Any]]) -> list[Target]:
             engine.prefill_step = max(engine.prefill_step, engine.ubatch or 0)
         if engine.kv_type == "f16" or engine.flash_attn != "off":  # a quantized cache needs flash attention
             found.append(replace(defaults, engine=engine, asked=[*defaults.asked, *changes], variant=changes))
-    return sorted(found, key=lambda target: len(target.variant))
+    # The axes are in the order of how much they tend to matter.
+    return sorted(found, key=lambda target: (len(target.variant), [name not in target.variant for name in axes]))

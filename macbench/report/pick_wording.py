@@ -17,8 +17,11 @@ def ranking(result: Ranking, summary: Summary) -> Said:
     values = {label: standing.figures[metric.name] for label, standing in standings.items()}
     own, others = metric.spelt(values[result.pick]), listed(result.level_with) if result.level_with else ""
     behind = list(values)[list(values).index(result.pick) + 1 :]
+    faithful = any(label not in behind for label in result.level_with)
     if result.state == "absent":
         reason = f"it ties with {others} on {metric.noun}, at {own}"
+    elif result.state == "undetermined" and not (faithful or result.passed_over):
+        reason = f"it has the best {metric.noun}, {own}, but cannot yet be told apart from {others}"
     elif result.state == "undetermined":
         reason = f"its {metric.noun}, {own}, cannot yet be told apart from that of {others}"
     elif result.passed_over:
@@ -27,7 +30,7 @@ def ranking(result: Ranking, summary: Summary) -> Said:
         reason = f"it has the best {metric.noun}, {own} against {metric.show(values[behind[0]])} for {behind[0]}"
     else:
         reason = f"no side is clearly ahead of it on {metric.noun}, at {own}, and its rivals cost more quality"
-    if any(label not in behind for label in result.level_with):
+    if faithful:
         reason += ", and it is the more faithful"
     systems = dict.fromkeys(names.build(target) for target in summary.targets)
     where = "; ".join([*(systems if len(systems) == 1 else []), names.workloads(result.scope.workloads)])
@@ -65,8 +68,9 @@ def gain(result: Gain, who: str, summary: Summary) -> Said:
     count = len(summary.targets) - 1
     tried = plural(count, "other setting") if result.tried == count else f"{result.tried} of {count} other settings"
     doubt = "" if result.state == "absent" else ", as far as these trials can tell"
+    some = "" if result.tried == count else " that was measured"
     sentence = (
-        f"The defaults are as good as any{doubt}. With {tried} measured, the best was {challenger}: "
+        f"The defaults are as good as any{some}{doubt}. With {tried} measured, the best was {challenger}: "
         f"{metric.noun} {change}, {evidence}."
     )
     if doubt:

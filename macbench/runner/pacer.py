@@ -15,6 +15,7 @@ from macbench.telemetry.monitor import Monitor
 # Longer than a power window, so that the one in which a trial starts holds no warm-up. Far shorter than the second of
 # rest after which macOS unwires the weights.
 _SETTLE_S = 0.33
+_MOST_OF_BUDGET = 0.1  # of what is left, for one cool-down
 _LOOK_EVERY_S = 0.25
 _BEFORE_IDLE_S = 0.5
 _IDLE_S = 2.0
@@ -25,8 +26,11 @@ class Pacer:
         self._plan, self._monitor, self._recorder, self._progress = plan, monitor, recorder, progress
         self._cooling, self._ticked = Cooling(at_rest, cold="soak" in plan.questions), 0.0
 
-    def cool(self) -> None:
-        deadline = time.monotonic() + self._plan.cooldown
+    def cool(self, spent_s: float | None = None) -> None:
+        longest_s = self._plan.cooldown
+        if self._plan.budget and spent_s is not None:
+            longest_s = min(longest_s, _MOST_OF_BUDGET * max(self._plan.budget - spent_s, 0))
+        deadline = time.monotonic() + longest_s
         self._cooling.begin()
         said_at = 0.0
         while reason := self._cooling.obstacle(heat := self._monitor.heat(), now := time.monotonic()):
@@ -37,7 +41,7 @@ class Pacer:
                 return
             if now - said_at >= 1:
                 said_at = now
-                self._progress.doing(f"cooling down, at most {units.clock(self._plan.cooldown)}: {reason}")
+                self._progress.doing(f"cooling down, at most {units.clock(longest_s)}: {reason}")
             self._pause(min(_LOOK_EVERY_S, deadline - now))
 
     def idle(self) -> None:

@@ -27,7 +27,7 @@ def run_trial(rig: Rig, step: Step, spent_s: float | None = None) -> None:
     rig.monitor.record_to(writer.telemetry)
     ending: tuple[Status, str | None] = "interrupted", "The run was interrupted."
     try:
-        ending = _obstacle(rig, step) or _measure(rig, step, writer.folder)
+        ending = _obstacle(rig, step) or _measure(rig, step, writer.folder, spent_s)
     except store.DiskError:
         raise
     except MacbenchError as error:
@@ -58,9 +58,9 @@ def _obstacle(rig: Rig, step: Step) -> tuple[Status, str] | None:
     return None
 
 
-def _measure(rig: Rig, step: Step, folder: Path) -> tuple[Status, None]:
+def _measure(rig: Rig, step: Step, folder: Path, spent_s: float | None) -> tuple[Status, None]:
     plan, point, monitor, arriving = rig.plan, step.point, rig.monitor, not rig.visit
-    rig.pacer.cool()
+    rig.pacer.cool(spent_s)
     visit, patience_s = rig.visit or _arrive(rig, step.target), plan.timeout + _GRACE_S
     for finding in visit.provision.findings:
         rig.recorder.note(finding)

@@ -39,17 +39,15 @@ def ask(run: "Analysis") -> Iterator[Conclusion]:
         confirming.setdefault(target, {})[round_index - CONFIRMING_ROUND] = score(record, trial)
     index = max(confirming, default=0)
     gain = judge(record.plan, confirming.get(0, {}), confirming[index] if index else {}, run.stored.ending)
-    valid = {point.label for point in summary.points if point.valid}
+    valid = {point.label for point in summary.points if point.valid and goal_metric(record.plan.goal).value(point)}
     defaults, challenger = record.plan.targets[0], record.plan.targets[index]
     gain.tried = len(valid - {defaults.label})
     if index:
         fidelity = summary.targets[index].fidelity
         gain.scope.against, gain.kl = challenger.label, fidelity.kl if fidelity else None
         gain.may_cost_quality = not challenger.predicts_like(defaults)
-    if gain.ratio:
+    if defaults.label in valid:
         summary.pick = ranking.pick(record, challenger.label if gain.state == "found" else defaults.label)
-    elif defaults.label in valid:
-        summary.pick = ranking.pick(record, defaults.label)
     yield gain
 
 
