@@ -172,8 +172,8 @@ def test_an_invalid_replay_has_no_wait(tmp_path, recorded):
     assert not concluded(summary, "cache_loss")
 
 
-def listening():
-    model, came = Cache("perfect", fixed_s=0.002, token_s=1e-5), []
+def listening(mode="perfect", token_s=1e-5):
+    model, came = Cache(mode, fixed_s=0.002, token_s=token_s), []
 
     def answer(body):
         came.append((time.monotonic(), body))
@@ -277,3 +277,13 @@ def test_depth_is_cached_ahead_of_the_measured_prompt():
     assert read == [(0, 100, pytest.approx(2, abs=1)), (500, pytest.approx(600, abs=2), pytest.approx(500, abs=2))]
     assert summary["valid"] and not any(codes(point) & {"prompt_length", "cache_missed"} for point in summary["points"])
     assert "Decode speed against depth" in (macbench.load().path / "report.html").read_text()
+
+
+def test_a_comparison_ranks_on_the_wait_whatever_the_caches_did(tmp_path):
+    path = write(tmp_path / "log.jsonl", task("a", 3, False, 3, scale=0.5))
+    with listening("perfect", 2e-4)[0] as (fast, _), listening("off", 2e-4)[0] as (slow, _):
+        summary = measure(kind="compare", url=[fast, slow], replay=path, trials=4)
+    winner = concluded(summary, "winner")[0]
+    assert (winner["metric"], winner["winner"]) == ("turn_ms", summary["targets"][0]["label"])
+    assert [loss["cause"] for loss in concluded(summary, "cache_loss")] == [None, "off"]
+    assert any("less time a turn" in sentence for sentence in summary["answer"])

@@ -8,7 +8,7 @@ from macbench.base import stats
 from macbench.base.stats import LogMean
 from macbench.core import codes
 from macbench.core.findings import Finding
-from macbench.core.metrics import DECODE, ENERGY, MEMORY, METRICS, Metric
+from macbench.core.metrics import DECODE, ENERGY, MEMORY, METRICS, WAIT, Metric
 from macbench.core.summary import Comparison, PointSummary, Ratio
 
 # The chance, at most, that a comparison names any winner where there is none. The promise is 5%; the rest is
@@ -119,6 +119,10 @@ def barred(a: PointSummary, b: PointSummary) -> list[Metric]:
 
 def _guards(a: PointSummary, b: PointSummary) -> Iterator[tuple[Finding, list[Metric]]]:
     """What makes some metrics unlike, and which."""
+    if len(a.turns) != len(b.turns):
+        message = f"At {a.params.describe()} one side played {len(a.turns)} turns and the other {len(b.turns)}."
+        yield codes.UNEQUAL_WORK.of(f"{message} They are not compared.", "Give --requests."), list(METRICS.values())
+        return
     shorter, longer = sorted(point.output_tokens / max(point.requests.completed, 1) for point in (a, b))
     if longer > 1.1 * shorter and not a.params.task:
         message = (
@@ -127,7 +131,9 @@ def _guards(a: PointSummary, b: PointSummary) -> Iterator[tuple[Finding, list[Me
         )
         yield codes.UNEQUAL_WORK.of(message), [metric for metric in METRICS.values() if metric.needs_equal_answers]
     if unequal := _unequal_cache(a, b):
-        yield codes.UNEQUAL_CACHE.of(unequal), [metric for metric in METRICS.values() if metric not in (DECODE, MEMORY)]
+        # In a conversation the cache is part of what is compared, and the wait shows it.
+        kept = (WAIT, DECODE, MEMORY)
+        yield codes.UNEQUAL_CACHE.of(unequal), [metric for metric in METRICS.values() if metric not in kept]
     if len({(*e.rails, e.custom) for e in (a.energy, b.energy) if e}) > 1:
         yield codes.UNLIKE_RAILS.of("Energy is not compared, because it was measured differently."), [ENERGY]
 
@@ -141,7 +147,8 @@ def _unequal_cache(a: PointSummary, b: PointSummary) -> str | None:
         return None
     return (
         f"At {a.params.describe()} {a.cache.achieved_share:.0%} of the prompt was cached on one side and "
-        f"{b.cache.achieved_share:.0%} on the other, so only decode speed and memory are compared."
+        f"{b.cache.achieved_share:.0%} on the other, so only {'the wait, ' if a.turns else ''}decode speed and memory "
+        "are compared."
     )
 
 

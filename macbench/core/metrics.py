@@ -45,6 +45,9 @@ TTFT = Metric("ttft_ms", "time to the first token", "TTFT p50",
 ENERGY = Metric("j_per_token", "energy", "J/token",
     lambda point: point.energy.j_per_token if point.energy else None, "J a token", needs_equal_answers=True,
     suits=lambda point: point.output_tokens != 1)
+WAIT = Metric("turn_ms", "the wait for a turn", "mean turn",
+    lambda point: point.latency_ms.mean if point.turns and point.latency_ms else None, show=units.millis,
+    needs_equal_answers=True, trial_key="latency_mean_ms")
 MEMORY = Metric("memory_bytes", "peak memory", "peak memory",
     lambda point: max(point.memory.peak_rss_bytes or 0, point.memory.peak_footprint_bytes or 0) or None,
     show=units.size)
@@ -53,7 +56,7 @@ LATENCY = Metric("latency_ms", "latency", "latency p50",
     trial_key="latency_p50_ms")
 # fmt: on
 
-METRICS = {metric.name: metric for metric in (DECODE, PREFILL, OUTPUT, TTFT, ENERGY, MEMORY)}
+METRICS = {metric.name: metric for metric in (WAIT, DECODE, PREFILL, OUTPUT, TTFT, ENERGY, MEMORY)}
 _GOALS: dict[Goal, Metric] = {"decode": DECODE, "prefill": PREFILL, "latency": LATENCY, "energy": ENERGY}
 
 

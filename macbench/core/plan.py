@@ -1,5 +1,6 @@
 """The resolved plan: what will be measured, on what, and how often."""
 
+import re
 from textwrap import shorten
 from typing import Any, Literal
 
@@ -86,7 +87,7 @@ class Point(Struct, frozen=True, kw_only=True):
     @property
     def work(self) -> "Point":
         """Without its stop rule, unless that cuts a replay. Two points with the same work can be compared."""
-        return replace(self, requests=self.requests if self.replay else None, duration_s=None)
+        return self if self.replay else replace(self, requests=None, duration_s=None)
 
     @property
     def shape(self) -> "Point":
@@ -107,7 +108,7 @@ class Point(Struct, frozen=True, kw_only=True):
         else:
             load = "single" if self.scenario == "single" else f"{self.scenario} ×{self.concurrency}"
         source = (self.task or self.dataset or self.replay or "").rstrip("/").removesuffix("/manifest.json")
-        source = source.rpartition(".whl:")[2]
+        source = re.sub(r".*\.whl:|-[^/]*\.whl$", "", source)
         source = f'"{shorten(self.prompt, 24, placeholder="…")}"' if self.prompt else source.rsplit("/", 1)[-1]
         sizes = f"{self.prompt_tokens or ''}" if source else f"{self.prompt_tokens}→{self.output_tokens}"
         extras = [

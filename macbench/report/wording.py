@@ -40,6 +40,7 @@ _DOES = {
     "j_per_token": "spends {}",
 }
 _BEATS = {
+    "turn_ms": "takes {} less time a turn than",
     "decode_tps": "decodes {} as fast as",
     "prefill_tps": "reads prompts {} as fast as",
     "output_tps": "has {} the throughput of",

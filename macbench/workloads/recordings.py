@@ -56,8 +56,10 @@ def read(name: str, most: int | None = None) -> datasets.Draw:
             *_settle_lengths(records, shown),
             *datasets.unsent(records[: most : len(records) // _CHECKED + 1], shown),
         ]
-    played = "The first " if len(records) > most else "All "
-    note = codes.DATASET.of(f"{played}{units.plural(len(items[:most]), 'request')} of {shown} are played in order.")
+    amount = units.plural(len(items[:most]), "request")
+    note = codes.DATASET.of(
+        f"{shown} is cut to its first {amount}." if len(records) > most else f"{shown} has {amount}."
+    )
     return datasets.Draw(items[:most], [note, *findings])
 
 

@@ -169,6 +169,7 @@ class Measured:
             "ttft_ms": _per(sum(ttfts), len(ttfts)),
             "ttft_p50_ms": median(ttfts) if ttfts else None,
             "latency_p50_ms": median(latencies) if latencies else None,
+            "latency_mean_ms": _per(sum(latencies), len(latencies)),
             "memory_bytes": max(memory, default=0) or None,
         }
 

@@ -14,7 +14,7 @@ from macbench.base import stats
 from macbench.core import codes
 from macbench.core.conclusions import Conclusion, Crossover, Scope, State, Winner
 from macbench.core.findings import Finding
-from macbench.core.metrics import DECODE, ENERGY, OUTPUT, PREFILL, TTFT, Metric
+from macbench.core.metrics import DECODE, ENERGY, OUTPUT, PREFILL, TTFT, WAIT, Metric
 from macbench.core.plan import Plan
 from macbench.core.summary import Comparison, PointSummary, Ratio, Summary, Verdict
 
@@ -49,7 +49,7 @@ def _once(findings: list[Finding]) -> list[Finding]:
 def _of_two(summary: Summary) -> Iterator[Conclusion]:
     own, (a, b) = summary.comparisons, summary.targets
     ranked = [comparison for comparison in own if not comparison.refused]
-    winners = [winner for metric in (DECODE, PREFILL, OUTPUT, ENERGY) for winner in _winners(metric, ranked)]
+    winners = [winner for metric in (WAIT, DECODE, PREFILL, OUTPUT, ENERGY) for winner in _winners(metric, ranked)]
     yield from winners
     if not winners:
         scope = Scope(a.label, [comparison.params for comparison in own], b.label)
