@@ -113,7 +113,7 @@ def _gushed(exchange: Exchange, alone: bool) -> bool:
     """After a long wait the answer came ten times as fast as the prompt was read, and no model writes like that."""
     ttft_ms, token_ms = exchange.ttft_ms or 0, exchange.tpot_ms or np.inf
     brief = exchange.decode_ms < 0.05 * ttft_ms and token_ms < 0.9
-    return alone and brief and token_ms < 0.1 * ttft_ms / exchange.prompt_tokens
+    return alone and brief and token_ms * exchange.prompt_tokens < 0.1 * ttft_ms
 
 
 def waits_for_the_end(exchanges: list[Exchange]) -> bool:
