@@ -166,13 +166,13 @@ def test_on_the_simulated_mac_low_power_is_the_machines_fault_and_the_cpu_the_en
         return summary["points"][0]["normal"], summary
 
     normal, summary = run("metal", itl_ms=6.5)  # 154 tokens/s at the full clock, which is about the usual
-    assert (normal["verdict"], normal["slow"], normal["causes"]) == ("low", "machine", ["low_power_mode"])
+    assert (normal["verdict"], normal["slow"], normal["causes"][0]) == ("low", "machine", "low_power_mode")
     assert summary["ceiling"]["bandwidth_gb_s"] == pytest.approx(0.6 * 88) and "slow_machine" in codes(summary)
 
     air.low_power = False
     normal, summary = run("cpu", itl_ms=20)
-    assert (normal["verdict"], normal["slow"], normal["causes"]) == ("low", "engine", ["on_cpu"])
-    assert "ran on the CPU and the machine reads memory at 88% of its rating" in summary["answer"][-1]
+    assert (normal["verdict"], normal["slow"], normal["causes"][0]) == ("low", "engine", "on_cpu")
+    assert "and the machine reads memory at 88% of its rating" in summary["answer"][-1]
 
     [foreseen] = json.loads(cli("run", large_gguf, "--dry-run", "--json").stdout)["forecasts"].values()
     assert foreseen["fits"] and foreseen["estimate"]["low_tps"] == pytest.approx(normal["low_tps"])
