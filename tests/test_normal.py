@@ -172,7 +172,7 @@ def test_on_the_simulated_mac_low_power_is_the_machines_fault_and_the_cpu_the_en
     air.low_power = False
     normal, summary = run("cpu", itl_ms=20)
     assert (normal["verdict"], normal["slow"], normal["causes"][0]) == ("low", "engine", "on_cpu")
-    assert "and the machine reads memory at 88% of its rating" in summary["answer"][-1]
+    assert "reads memory at 88% of its rating: some or all of the model ran on the CPU" in summary["answer"][-1]
 
     [foreseen] = json.loads(cli("run", large_gguf, "--dry-run", "--json").stdout)["forecasts"].values()
     assert foreseen["fits"] and foreseen["estimate"]["low_tps"] == pytest.approx(normal["low_tps"])

@@ -26,14 +26,15 @@ def usual(conclusion: Usual, summary: Summary) -> Said:
     label, workloads = conclusion.scope.label, conclusion.scope.workloads
     normal = next(p.normal for p in summary.points if p.normal and p.label == label and p.params in workloads)
     whose = f" on {label}" if len(summary.targets) > 1 else ""
-    if not normal.low_tps or normal.verdict == "unknown":
+    if not normal.low_tps:
         return Said(f"Whether the decode speed{whose} is normal for this Mac is unknown: {normal.basis}.")
     speed = f"Decoding at {figure(conclusion.decode_tps)} tokens/s{whose} ({names.sizes(workloads[0])})"
     if normal.high_tps:
         expected = f"{normal.basis} suggest {figure(normal.low_tps)} to {figure(normal.high_tps)}"
     else:
-        expected = f"{normal.basis}, of {figure(normal.low_tps)}"
-    sentence = f"{speed} is {normal.verdict} for this Mac: {expected}."
+        expected = f"{normal.basis} suggest at least {figure(normal.low_tps)}"
+    verdict = "not plainly low" if normal.verdict == "unknown" else normal.verdict
+    sentence = f"{speed} is {verdict} for this Mac: {expected}."
     return Said(f"{sentence} {_why(normal, summary)}" if normal.verdict == "low" else sentence)
 
 
@@ -44,8 +45,9 @@ def _why(normal: Normal, summary: Summary) -> str:
         evidence = [*causes, f"it {reading}"] if codes.SLOW_MACHINE.among(summary.findings) else causes
         return f"The machine is the likely cause: {names.listed(evidence)}."
     if normal.slow == "engine":
-        evidence = [*causes, f"the machine {reading}"] if is_healthy(summary) else causes
-        return f"The engine or a setting is the likely cause: {names.listed(evidence)}."
+        cleared = f", since the machine {reading}" if is_healthy(summary) else ""
+        shown = f": {names.listed(causes)}" if causes else ""
+        return f"The engine or a setting is the likely cause{cleared}{shown}."
     return "Nothing in the run shows why."
 
 
@@ -62,6 +64,10 @@ def ceiling(measured: Ceiling) -> str:
     return f"{figure(measured.bandwidth_gb_s)} GB/s and {figure(measured.matmul_tflops)} TFLOPS on the {where}"
 
 
+def _percent(share: float) -> str:
+    return f"{share:.0%}" if share >= 0.01 else "under 1%"
+
+
 def shares(summary: Summary, points: list[PointSummary]) -> Iterator[str]:
     """The best that a system's valid points made of the machine."""
     valid = [point for point in points if point.valid]
@@ -69,9 +75,9 @@ def shares(summary: Summary, points: list[PointSummary]) -> Iterator[str]:
     decode, prefill = (max((getattr(share, phase) or 0 for share in own), default=0) for phase in ("decode", "prefill"))
     rated = max((point.bandwidth_share or 0 for point in valid), default=0)
     if summary.ceiling and decode:
-        of_rating = f" ({rated:.0%} of the rated)" if summary.machine.bandwidth_gb_s else ""
-        yield f"decode at {decode:.0%} of the measured {figure(summary.ceiling.bandwidth_gb_s)} GB/s{of_rating}"
+        of_rating = f" ({_percent(rated)} of the rated)" if summary.machine.bandwidth_gb_s else ""
+        yield f"decode at {_percent(decode)} of the measured {figure(summary.ceiling.bandwidth_gb_s)} GB/s{of_rating}"
     elif rated:
-        yield f"decode at {rated:.0%} of the memory bandwidth limit"
+        yield f"decode at {_percent(rated)} of the memory bandwidth limit"
     if summary.ceiling and prefill:
-        yield f"prefill at {prefill:.0%} of the measured {figure(summary.ceiling.matmul_tflops)} TFLOPS"
+        yield f"prefill at {_percent(prefill)} of the measured {figure(summary.ceiling.matmul_tflops)} TFLOPS"

@@ -108,6 +108,8 @@ _Q4_BYTES, _Q8_BYTES = 3.75e9, 7.02e9
 # The edges of the evidence.
 _SMALLEST_BYTES = 0.3e9
 _FEWEST_BITS = 3.5
+# Few results are faster, and at such speeds the host's own time for each token outweighs the chip.
+_NEVER_LOW_TPS = 200.0
 
 
 def formula_tps(table: Table, machine: Machine, load: Load) -> float | None:
@@ -132,9 +134,9 @@ def expected(machine: Machine, load: Load, table: Table = TABLES[VERSION]) -> Ex
     if load.bits_per_weight < _FEWEST_BITS:
         return Expected("there are no public results for weights of so few bits")
     low, usual, high = (tps * factor for factor in table.spreads[load.kind])
-    results = f"public {ENGINES[load.format]} results for {load.kind} models"
+    low, results = min(low, _NEVER_LOW_TPS), f"public {ENGINES[load.format]} results"
     if load.read_bytes < _SMALLEST_BYTES:  # it should at least keep up with the smallest that has results
-        return Expected(f"{results} give only a floor for a model this small", low)
+        return Expected(f"{results} for larger models", low)
     if machine.bandwidth_gb_s:
         high = min(high, machine.bandwidth_gb_s * 1e9 / load.read_bytes)
-    return Expected(results, low, usual, high)
+    return Expected(f"{results} for {load.kind} models", low, usual, high)
