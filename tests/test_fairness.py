@@ -1,6 +1,7 @@
 """macOS must not decide a comparison: not by unwiring, by its watchdog or by late timers."""
 
 import json
+import os
 import statistics
 import time
 from types import SimpleNamespace
@@ -15,6 +16,7 @@ from macbench.backends.remote.http import Http
 from macbench.core.backend import wait_until
 
 RESIDENCY, RELAX = DEFAULTS
+AT_LENGTH = bool(os.environ.get("FULL_FAULT_TABLE"))
 
 
 @pytest.mark.parametrize("power", ["auto", "none"])
@@ -23,11 +25,11 @@ def test_equal_engines_tie_though_one_unwires(mac, power):
     alike = {"ttft_ms": 200, "itl_ms": 5, "watchdog_s": 0.1}
     sides = [simulated.profile("resident", **alike), simulated.profile("unwiring", unwiring_gb=15, **alike)]
     load = ["--scenario", "single", "--prompt-tokens", 32, "--output-tokens", 20, "--requests", 1]
-    trials = ["--trials", 2 if power == "none" else 1, "--power", power, "--margin", "10%"]
+    trials = ["--trials", 4 if AT_LENGTH else 1, "--power", power, "--margin", "5%"]
     done = cli("compare", "--backend", sides[0], "--backend", sides[1], *load, *trials, "--json")
     summary = json.loads(done.stdout)
     assert [point["ttft_ms"]["mean"] for point in summary["points"]] == pytest.approx([200, 200], rel=0.05)
-    assert summary["comparisons"][0]["metrics"]["ttft_ms"]["verdict"] in ("tie", "inconclusive")
+    assert summary["comparisons"][0]["metrics"]["ttft_ms"]["verdict"] == ("tie" if AT_LENGTH else "inconclusive")
     assert all(DEFAULTS.items() <= point["settings"].items() for point in summary["points"])
 
 

@@ -33,7 +33,7 @@ def test_a_stock_mac_gives_joules_clock_and_heat_of_an_engine_that_is_awake(mac,
     server = simulated.serve(ttft_ms=200, unwiring_gb=15, **engine)
     summary = run_on(server, "--trials", 2, "--warmup", 1, "--output-tokens", 140)
     [point], measured = summary["points"], [served for served in server.served if served.tokens == 140]
-    energy, heat = point["energy"], point["thermal"]
+    energy, heat = point["energy"], point["sensors"]
     assert "ioreport" in energy["source"] and energy["custom"] and "sudo -v" not in simulated.commands
     assert energy["j_per_token"] == pytest.approx(sum(served.joules for served in measured) / 280, rel=0.02)
     assert energy["idle_w"] == pytest.approx(2, rel=0.02)
@@ -42,6 +42,7 @@ def test_a_stock_mac_gives_joules_clock_and_heat_of_an_engine_that_is_awake(mac,
     assert heat["gpu_mhz"] == energy["gpu_mhz"] == pytest.approx(max(simulated.clocks_mhz), rel=0.02)
     assert heat["peak_gpu_temperature_c"] == pytest.approx(heat["peak_cpu_temperature_c"] + 4, abs=0.1)
     assert heat["peak_gpu_temperature_c"] == pytest.approx(simulated.temperature_c, abs=2)
+    assert point["thermal"]["peak_temperature_c"] == heat["peak_gpu_temperature_c"]
     assert heat["peak_fan_rpm"] == (None if kind == "air" else 1200) and 25 < heat["system_w"] < 45
     assert point["neural_engine"] == ane and "gpu_busy" not in codes(point)
     assert (summary["machine"]["gpu_memory_bytes"], summary["machine"]["metal"]) == (simulated.metal_bytes, True)
@@ -73,8 +74,8 @@ def test_without_energy_the_run_goes_on_says_why_and_shows_a_clock_that_fell_at_
     [point] = summary["points"]
     assert (point["energy"], point["neural_engine"]) == (None, "unknown") and "no_energy" in codes(summary)
     assert "macOS 27" in done.stderr and "needs sudo" in done.stderr
-    assert (point["thermal"]["worst"], point["thermal"]["gpu_capped_share"]) == ("Nominal", 1)
-    assert point["thermal"]["gpu_mhz"] == pytest.approx(810, rel=0.03)
+    assert (point["thermal"]["worst"], point["sensors"]["gpu_capped_share"]) == ("Nominal", 1)
+    assert point["sensors"]["gpu_mhz"] == pytest.approx(810, rel=0.03)
 
 
 def test_the_password_is_asked_for_once_at_a_terminal_and_before_any_model_is_looked_for(mac):

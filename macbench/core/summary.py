@@ -76,6 +76,9 @@ class Thermal(Struct):
     end: str | None
     worst: str | None
     peak_temperature_c: float | None
+
+
+class Sensors(Struct, kw_only=True):
     peak_gpu_temperature_c: float | None = None
     peak_cpu_temperature_c: float | None = None
     peak_fan_rpm: float | None = None
@@ -202,6 +205,7 @@ class PointSummary(Struct, kw_only=True):
     neural_engine: NeuralEngine = "unknown"
     memory: Memory
     thermal: Thermal | None
+    sensors: Sensors | None = None
     cache: Cache | None
     turns: list[Turn]
     agentperf: Agentperf | None = None

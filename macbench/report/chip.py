@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from macbench.base.units import figure
 from macbench.core.records import RAILS
-from macbench.core.summary import PointSummary, Summary, Thermal
+from macbench.core.summary import PointSummary, Sensors, Summary
 from macbench.report.table import Table
 
 _WORDS = {"used": "used", "not_used": "not used", "unknown": "unknown"}
@@ -28,7 +28,7 @@ def tables(summary: Summary, points: dict[str, PointSummary]) -> Iterator[Table]
     state = Table("The chip", ["", "GPU\nMHz", "GPU\n°C", "CPU\n°C", "Fan\nrpm", "System\nW", "Neural\nEngine"])
     phases = Table("Joules by phase", ["", "Phase", "CPU", "GPU", "Neural Engine"])
     for name, point in points.items():
-        heat = point.thermal or Thermal(None, None, None, None)
+        heat = point.sensors or Sensors()
         gauges = (heat.gpu_mhz, heat.peak_gpu_temperature_c, heat.peak_cpu_temperature_c, heat.peak_fan_rpm)
         state.rows.append([name, *map(_whole, gauges), figure(heat.system_w), neural_engine(point)])
         if point.energy and point.neural_engine == "used":

@@ -8,7 +8,7 @@ from macbench.base import units
 from macbench.core import codes
 from macbench.core.findings import Finding
 from macbench.core.records import Conditions, EnginePeak, Held, Machine, Power, heat_rank
-from macbench.core.summary import Memory, Thermal
+from macbench.core.summary import Memory, Sensors, Thermal
 
 _BUSY_CORES = 0.75
 _GPU_BUSY = 0.1
@@ -45,27 +45,29 @@ def memory(trials: list[Measured]) -> Memory:
     )
 
 
+def _peak(trials: list[Measured], gauge: str) -> float | None:
+    samples = (s for m in trials for s in m.trial.all(Power) if 0 <= m.at(s.t_ns) <= m.seconds + 0.3)
+    return max((value for sample in samples if (value := sample.gauge(gauge)) is not None), default=None)
+
+
 def thermal(trials: list[Measured]) -> Thermal | None:
-    levels = [level for measured in trials for _, level in measured.thermal]
-    samples = [s for m in trials for s in m.trial.all(Power) if 0 <= m.at(s.t_ns) <= m.seconds + 0.3]
+    levels, peak_c = [level for measured in trials for _, level in measured.thermal], _peak(trials, "temperature_c")
+    if not levels:
+        return Thermal(None, None, None, peak_c) if peak_c else None
+    return Thermal(levels[0], levels[-1], max(levels, key=heat_rank), peak_c)
 
-    def peak(name: str) -> float | None:
-        return max((value for sample in samples if (value := sample.gauge(name)) is not None), default=None)
 
-    found = Thermal(
-        start=levels[0] if levels else None,
-        end=levels[-1] if levels else None,
-        worst=max(levels, key=heat_rank, default=None),
-        peak_temperature_c=peak("temperature_c"),
-        peak_gpu_temperature_c=peak("gpu_temperature_c"),
-        peak_cpu_temperature_c=peak("cpu_temperature_c"),
-        peak_fan_rpm=peak("fan_rpm"),
+def sensors(trials: list[Measured]) -> Sensors | None:
+    found = Sensors(
+        peak_gpu_temperature_c=_peak(trials, "gpu_temperature_c"),
+        peak_cpu_temperature_c=_peak(trials, "cpu_temperature_c"),
+        peak_fan_rpm=_peak(trials, "fan_rpm"),
         gpu_mhz=mean_gauge(trials, "gpu_mhz", busy=True),
         gpu_active_share=mean_gauge(trials, "gpu_active"),
         gpu_capped_share=mean_gauge(trials, "gpu_capped"),
         system_w=system_w(trials),
     )
-    return found if found != Thermal(None, None, None, None) else None
+    return found if found != Sensors() else None
 
 
 def _other_gpu_use(trials: list[Measured]) -> Iterator[Finding]:

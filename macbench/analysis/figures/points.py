@@ -117,6 +117,7 @@ def summarize(plan: Plan, machine: Machine, trials: list[Measured], baselines: d
         energy=spent,
         neural_engine=ane,
         memory=conditions.memory(trials),
+        sensors=conditions.sensors(trials) if local else None,
         thermal=conditions.thermal(trials) if local else None,
         cache=_cache(completed, turns),
         turns=turns,
