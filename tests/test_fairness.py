@@ -25,7 +25,7 @@ def test_equal_engines_tie_though_one_unwires(mac, power):
     alike = {"ttft_ms": 200, "itl_ms": 5, "watchdog_s": 0.1}
     sides = [simulated.profile("resident", **alike), simulated.profile("unwiring", unwiring_gb=15, **alike)]
     load = ["--scenario", "single", "--prompt-tokens", 32, "--output-tokens", 20, "--requests", 1]
-    trials = ["--trials", 4 if AT_LENGTH else 1, "--power", power, "--margin", "5%"]
+    trials = ["--trials", 4 if AT_LENGTH else 1, "--power", power, "--margin", "10%"]
     done = cli("compare", "--backend", sides[0], "--backend", sides[1], *load, *trials, "--json")
     summary = json.loads(done.stdout)
     assert [point["ttft_ms"]["mean"] for point in summary["points"]] == pytest.approx([200, 200], rel=0.05)

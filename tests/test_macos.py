@@ -90,16 +90,17 @@ def test_the_password_is_asked_for_once_at_a_terminal_and_before_any_model_is_lo
 def test_a_trial_waits_for_the_mac_to_cool_and_a_change_of_supply_spoils_one(mac, tmp_path):
     simulated = mac()
     server = simulated.serve(itl_ms=8)
-    command = [*MACBENCH, *run_flags(server, "--trials", 2, "--power", "none")]
+    command = [*MACBENCH, *run_flags(server, "--trials", 2, "--power", "none", "--warmup", 1)]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
-        wait_for(lambda: len(server.served) >= 2 and simulated.watts["gpu"] == 15)
+        wait_for(lambda: len(server.served) >= 3 and simulated.watts["gpu"] == 15)
         with simulated.now():
             simulated.temperature_c, simulated.heavy_c, simulated.supply = 90, 80, "Battery"
         assert any("thermal pressure is Heavy" in line for line in process.stderr)
         simulated.time_scale = 20
         [point] = json.loads(process.communicate()[0])["points"]
     # Pressure is Nominal again within a second, but the GPU takes four to come down to 50 °C.
-    assert 3.5 < server.served[-1].rested_s < 15
+    wake, measured = server.served[-2:]
+    assert 3.5 < wake.rested_s < 15 and wake.tokens == 2 and measured.rested_s < 0.9
     assert [point["thermal"][key] for key in ("start", "end", "worst")] == ["Nominal", "Nominal", "Heavy"]
     assert "started_warm" not in codes(point) and "power_changed" in codes(point) and not point["valid"]
 

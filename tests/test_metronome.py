@@ -59,7 +59,7 @@ def test_all_three_scenarios_run_with_prompts_that_never_open_alike(metronome):
     runs = [measure(url=f"{server.url}/v1/", requests=2, batch_size=2, concurrency=2) for _ in range(2)]
     assert [point["scenario"] for point in runs[0]["points"]] == ["single", "batch", "server"]
     openings = [messages[0]["content"].split()[0] for messages in server.get("/prompts")]
-    assert len(set(openings)) == len(openings) == 18
+    assert len(set(openings)) == len(openings) >= 18  # a server that has rested is also woken
 
 
 def test_open_loop_and_the_completions_endpoint(metronome):

@@ -47,6 +47,7 @@ from macbench.workloads.sources.sizer import PromptSizer
 _WARMUP_PROMPT_TOKENS = 512
 _WARMUP_OUTPUT_TOKENS = 8
 _WAKE_PROMPT_TOKENS = 64
+_STILL_AWAKE_S = 0.35  # with the quiet before a trial, still well under a second
 _ROUTED_TOKENS = 16
 _PREDICT_STEP = 64
 
@@ -56,6 +57,7 @@ class Worker:
         self._job, self._send = job, channel.send
         self._tokenizer = self._load_tokenizer()
         end_ids = self._tokenizer.end_ids if self._tokenizer else set()
+        self._measured_at = 0.0
         self._sizings: dict[str, Sizing] = {}
         self.backend: Backend
         if job.server:
@@ -118,7 +120,8 @@ class Worker:
         warmups = islice(spare.fresh(prompt_tokens, output_tokens), order.warmup)
         if job.server and not first_of_its_kind:
             # An engine starts each trial on fresh buffers, but a warm server only needs waking from its rest.
-            warmups = islice(spare.fresh(min(prompt_tokens, _WAKE_PROMPT_TOKENS), 2), min(order.warmup, 1))
+            wakes = 1 if order.warmup and time.monotonic() - self._measured_at > _STILL_AWAKE_S else 0
+            warmups = islice(spare.fresh(min(prompt_tokens, _WAKE_PROMPT_TOKENS), 2), wakes)
         self._controller.drive(warmups, arrivals.Users(slots), "warmup")
         if self._script.primers:
             self._controller.drive(iter(self._script.primers), arrivals.Users(1), "prime")
@@ -137,6 +140,7 @@ class Worker:
             self.journal.add(Mark("start", time.monotonic_ns()))
             self._controller.drive(self._script.requests, schedule, "measure", point.duration_s)
             self._send([Mark("end", time.monotonic_ns())])
+        self._measured_at = time.monotonic()
         gc.unfreeze()
 
     def recheck(self) -> None:
