@@ -105,7 +105,8 @@ def _causes(summary: Summary, target: TargetSummary, point: PointSummary) -> Ite
         yield "swapping"
     if codes.LOW_POWER_MODE.among(findings):
         yield "low_power_mode"
-    if heat and ((heat.gpu_capped_share or 0) > _CAPPED_SHARE or heat_rank(heat.worst or "Nominal") > 1):
+    capped_share = point.sensors.gpu_capped_share if point.sensors else None
+    if (capped_share or 0) > _CAPPED_SHARE or (heat and heat_rank(heat.worst or "Nominal") > 1):
         yield "heat"
     if codes.GPU_BUSY.among(findings) or codes.ANOTHER_RUN.among(findings):
         yield "another_program"
