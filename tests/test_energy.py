@@ -20,9 +20,9 @@ from macbench.telemetry.sensors.powermetrics import PlistReader, TextReader
 
 def test_energy_and_each_phase_match_the_stand_in(metronome, powered):
     server = powered(metronome("--ttft-ms", 1000))
-    energy = single(
-        url=server.url, power="auto", prompt_tokens=100, output_tokens=101, requests=4, warmup=0, price_per_kwh=0.36
-    )["energy"]
+    point = single(url=server.url, power="auto", prompt_tokens=100, output_tokens=101, requests=4, price_per_kwh=0.36)
+    energy = point["energy"]
+    assert "gpu_busy" not in codes(point)
     assert (energy["source"], energy["rails"]) == ("custom", ["cpu", "gpu", "ane"])
     assert energy["j_per_token"] == pytest.approx(60 / 101, rel=0.02)
     names = ("idle_w", "net_j_per_token", "prefill_j_per_token", "decode_j_per_token", "cost_per_million_tokens")

@@ -13,6 +13,7 @@ from macbench.core.summary import Memory, Sensors, Thermal
 _BUSY_CORES = 0.75
 _GPU_BUSY = 0.1
 _GPU_BUSY_AT_REST = 0.25  # drawing the screen takes some
+_WINDOW_S = 0.45  # the longest of a sensor that is not read on demand
 _SWAP_BYTES = 64 * 2**20
 
 
@@ -77,7 +78,10 @@ def _other_gpu_use(trials: list[Measured]) -> Iterator[Finding]:
             used_s += (states[-1].other_gpu_s or 0) - (states[0].other_gpu_s or 0)
             span_s += (states[-1].t_ns - states[0].t_ns) / 1e9
         start, end = measured.mark("idle_start"), measured.mark("idle_end")
-        if start and end is not None and (share := measured.gauge("gpu_active", start, end) or 0) > _GPU_BUSY_AT_REST:
+        if start is None or end is None:
+            continue
+        # A window that lies across either end holds some of the engine's own work.
+        if (share := measured.gauge("gpu_active", start + _WINDOW_S, end - _WINDOW_S) or 0) > _GPU_BUSY_AT_REST:
             yield codes.GPU_BUSY.of(f"Other programs kept the GPU {share:.0%} busy while the engine rested.")
     if span_s > 0 and (share := used_s / span_s) > _GPU_BUSY:
         yield codes.GPU_BUSY.of(f"Other programs had the GPU for {min(share, 1):.0%} of the trials' time.")
