@@ -9,6 +9,13 @@ from macbench.base.units import listed as listed
 from macbench.core.plan import Point
 from macbench.core.summary import TargetSummary
 from macbench.models.names import short
+from macbench.models.stores.aliases import ALIASES, canonical
+
+
+def model(target: TargetSummary) -> str:
+    """The same for an alias, its id and each of their builds. A server's names are its own, and are not our aliases."""
+    alias = None if target.url else ALIASES.get(target.model.lower())
+    return canonical(alias.source if alias else target.model)
 
 
 def precision(target: TargetSummary) -> str | None:
@@ -21,8 +28,8 @@ def precision(target: TargetSummary) -> str | None:
 
 
 def build(target: TargetSummary) -> str:
-    model, bits = short(target.model).removesuffix(".gguf"), precision(target)
-    return f"{model} {bits}" if bits and bits.lower() not in model.lower() else model
+    name, bits = short(target.model).removesuffix(".gguf"), precision(target)
+    return f"{name} {bits}" if bits and bits.lower() not in name.lower() else name
 
 
 def engine(target: TargetSummary) -> str:

@@ -8,7 +8,7 @@ from macbench.core.metrics import ENERGY, TTFT
 from macbench.core.plan import Point
 from macbench.core.summary import PointSummary, Summary
 from macbench.models.names import short
-from macbench.report import chip, soak_tables, views
+from macbench.report import chip, names, soak_tables, views
 from macbench.report.table import Table
 
 
@@ -33,7 +33,7 @@ def groups(summaries: list[Summary]) -> list[Group]:
             if point.valid and point.output_tps and not doubts:
                 bits = int(target.weights.bits_per_weight) if target.weights else None
                 on_cpu = bool(target.engine and target.engine.device == "cpu")
-                alike.setdefault((short(point.model), bits, on_cpu, point.params.work), []).append((summary, point))
+                alike.setdefault((names.model(target), bits, on_cpu, point.params.work), []).append((summary, point))
     found = [Group(table, []) for table in soak_tables.across(summaries)]
     for (model, bits, on_cpu, work), entries in alike.items():
         if len(entries) > 1:

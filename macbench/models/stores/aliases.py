@@ -1,6 +1,12 @@
 """Short names for well-known models, each with the builds that people really download."""
 
+import re
 from typing import NamedTuple
+
+from macbench.models import names
+
+# What publishers append to a model's name to tell its builds apart.
+_BUILD = re.compile(r"([-.:](gguf|mlx|\dbit|b?fp?(16|32)|mxfp4|(ud-)?i?q\d(_[a-z\d]{1,3}){0,2}|latest))+$", re.I)
 
 
 class Alias(NamedTuple):
@@ -79,3 +85,16 @@ def standing_in_for(name: str) -> str | None:
         if alias.mlx and alias.gguf and name.lower() in (known.lower() for known in ids if known):
             return short
     return None
+
+
+def _stem(name: str) -> str:
+    return _BUILD.sub("", names.short(name)) or name
+
+
+def canonical(name: str) -> str:
+    """One name for a model, whichever repository, file or quantization holds it. An alias is not looked up."""
+    stem = _stem(name)
+    for alias in ALIASES.values():
+        if stem.lower() in (_stem(known).lower() for known in (alias.source, alias.mlx, alias.gguf) if known):
+            return names.short(alias.source)
+    return stem
