@@ -179,6 +179,7 @@ def test_on_the_simulated_mac_low_power_is_the_machines_fault_and_the_cpu_the_en
 
 
 def test_a_real_ceiling_is_recorded_and_reused_and_a_failed_probe_costs_only_itself(tiny_model, monkeypatch):
+    monkeypatch.setattr(ceiling, "_is_busy", lambda: True)  # other tests come and go
     first = measure(tiny_model(), **SMALL)
     measured, [point] = first["ceiling"], first["points"]
     assert 1 < measured["bandwidth_gb_s"] < 2000 and 0.005 < measured["matmul_tflops"] < 200

@@ -1,10 +1,12 @@
 """The machine's own ceiling, measured in a child before a run's first cool-down."""
 
 import contextlib
+import hashlib
 import os
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import msgspec
 import psutil
@@ -14,7 +16,7 @@ from macbench.base.children import Child
 from macbench.base.errors import RunError
 from macbench.core import codes, store
 from macbench.core.progress import Progress
-from macbench.core.records import Ceiling, Device
+from macbench.core.records import Ceiling, Device, Machine
 from macbench.runner.supplies import Supplies
 from macbench.telemetry import ceiling_probe, darwin
 from macbench.telemetry.machine import supply
@@ -26,12 +28,6 @@ _PROBE_BYTES = 2**29
 _STAND_IN = "/bin/ceiling"
 
 
-class _Remembered(msgspec.Struct):
-    ceiling: Ceiling
-    conditions: str
-    at_s: float
-
-
 def obtain(supplies: Supplies, progress: Progress) -> Ceiling | None:
     """None unless the run has weights of its own to set against it. A failure is a finding of the plan."""
     plan, machine = supplies.plan, supplies.machine
@@ -41,9 +37,9 @@ def obtain(supplies: Supplies, progress: Progress) -> Ceiling | None:
         return None
     simulated = darwin.stand_in() and os.path.exists(darwin.path(_STAND_IN))
     device: Device = "metal" if simulated or (machine.metal and not machine.stand_in) else "cpu"
-    conditions = repr((machine, supply(), ceiling_probe.usable_cores()))
+    memo = _memo(machine)
     # A GPU's tells a slow machine from a slow engine, so it must be of this minute's heat and this minute's rivals.
-    if device == "cpu" and (recent := _recall(conditions)):
+    if device == "cpu" and (recent := _recall(memo)):
         return recent
     program = [darwin.path(_STAND_IN)] if simulated else [sys.executable, "-P", "-m", ceiling_probe.__name__]
     try:
@@ -53,16 +49,25 @@ def obtain(supplies: Supplies, progress: Progress) -> Ceiling | None:
         plan.findings.append(codes.NO_CEILING.of(f"The machine's ceiling was not measured: {error}."))
         return None
     with contextlib.suppress(OSError, RunError):
-        paths.cache_dir().mkdir(parents=True, exist_ok=True)
-        store.write_json(paths.cache_dir() / "ceiling.json", _Remembered(ceiling, conditions, time.time()))
+        memo.parent.mkdir(parents=True, exist_ok=True)
+        store.write_json(memo, ceiling)
     return ceiling
 
 
-def _recall(conditions: str) -> Ceiling | None:
+def _memo(machine: Machine) -> Path:
+    """Where a ceiling is kept that was measured under the present conditions."""
+    conditions = machine, supply(), ceiling_probe.usable_cores(), _is_busy()
+    return paths.cache_dir() / "ceilings" / f"{hashlib.sha256(repr(conditions).encode()).hexdigest()[:32]}.json"
+
+
+def _is_busy() -> bool:
+    return bool(psutil.cpu_percent(interval=0.05) > 35)
+
+
+def _recall(memo: Path) -> Ceiling | None:
     with contextlib.suppress(OSError, msgspec.DecodeError):
-        last = msgspec.json.decode((paths.cache_dir() / "ceiling.json").read_bytes(), type=_Remembered)
-        if last.conditions == conditions and 0 <= (age_s := time.time() - last.at_s) < _REUSED_FOR_S:
-            return msgspec.structs.replace(last.ceiling, age_s=round(age_s))
+        if 0 <= (age_s := time.time() - memo.stat().st_mtime) < _REUSED_FOR_S:
+            return msgspec.structs.replace(msgspec.json.decode(memo.read_bytes(), type=Ceiling), age_s=round(age_s))
     return None
 
 
