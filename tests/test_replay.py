@@ -1,6 +1,7 @@
 """Recorded conversations and traces: what is sent, the wait, and the diagnosis of the cache."""
 
 import json
+import re
 import time
 import zipfile
 from functools import cache
@@ -18,6 +19,7 @@ from macbench.core import store
 from macbench.core.backend import Chunk
 from macbench.core.plan import URL_BACKEND, EngineSettings, Plan, Point, Seeds, Target
 from macbench.core.records import FORMAT, BackendInfo, Done, Ended, Prepared, RunRecord, Sent, Sizing, TrialRecord
+from macbench.runner import outlook
 from macbench.runner.worker import samples
 from macbench.workloads import arrivals, recordings, trial
 from macbench.workloads.controller import Controller
@@ -115,7 +117,8 @@ def simulated(parent, items, backend):
     )
     script = trial.script(point, Prompts(sizer, Openings(sizer, ""), Random(0)), items, 0, None)
     controller.drive(iter(script.primers), arrivals.Users(1), "prime")
-    writer.events([Prepared(BackendInfo(engine="virtual", model="m", device="unknown"), sizer.sizing)])
+    writer.events([Prepared(BackendInfo(engine="virtual", model="m", device="unknown"), sizer.sizing, script.work)])
+    backend.foretold = outlook.sentence(point, 1, writer.folder)
     controller.drive(script.requests, arrivals.Users(1), "measure")
     writer.events([Ended("done")])
     return macbench.load(folder).summary
@@ -287,3 +290,11 @@ def test_a_comparison_ranks_on_the_wait_whatever_the_caches_did(tmp_path):
     assert (winner["metric"], winner["winner"]) == ("turn_ms", summary["targets"][0]["label"])
     assert [loss["cause"] for loss in concluded(summary, "cache_loss")] == [None, "off"]
     assert any("less time a turn" in sentence for sentence in summary["answer"])
+
+
+def test_a_replay_says_beforehand_how_long_it_will_take(tmp_path, recorded):
+    for mode, place in (("perfect", 0), ("off", 1)):
+        backend = CachingBackend(Cache(mode, doubling_tokens=10**9), "true")
+        [wait] = concluded(simulated(tmp_path / mode, recorded(), backend), "wait")
+        minutes, seconds = re.findall(r"(\d+):(\d\d)", backend.foretold)[place]
+        assert 60 * int(minutes) + int(seconds) == pytest.approx(wait["total_s"], rel=0.3)

@@ -156,6 +156,8 @@ def _replayed(point: Point) -> Point:
     """The file says how many requests there are, and whether they are one user's turns or arrive by the clock."""
     assert point.replay
     items = recordings.read(point.replay, point.requests).items
+    limit_s = point.duration_s or math.inf
+    items = [item for item in items if not item.arrival or item.arrival.at_s < limit_s]
     if last := items[-1].arrival:
         rate = max(len(items) - 1, 1) / (last.at_s or 1)
         point = replace(point, scenario="server", concurrency=None, rate=float(f"{rate:.3g}"))

@@ -24,7 +24,7 @@ _IMPOSTORS = {
     r"<\?xml": "XML. Save it as JSON, JSONL, CSV, text or Parquet.",
 }
 _FENCE = re.compile(r"```\w*\s*")
-_STRING_OR_LAST_COMMA = re.compile(r'("(?:[^"\\]++|\\.)*+"?)|,(?=\s*+(?:[]}]|\Z))')
+_STRING_OR_LAST_COMMA = re.compile(r'("(?:[^"\\]++|\\.)*+"?)|,(?=\s*+[]}])')
 _YAML_LIST = re.compile(r"(#.*\n|--- *\n|\w+:.*\n|\n)* *- ")
 _ARRAY = re.compile(r"[\[{]\s*\n\s*[\[{\"]|\[\s*\{.*\},\s*[\n{]")  # or an object, laid out over lines
 _LIST_OF_TURNS = re.compile(r'\[\s*\{\s*"(role|from)"')
@@ -137,10 +137,12 @@ def _lines(file: TextIO, path: Path) -> Iterator[str]:
 
 
 def _json(text: str) -> Any:
+    text = text.strip().removesuffix(",")
     with suppress(ValueError, RecursionError):
         return json.loads(text, strict=False)
     with suppress(ValueError, RecursionError):
-        return json.loads(_STRING_OR_LAST_COMMA.sub(r"\1", text), strict=False)
+        if re.search(r",\s*+[]}]\s*+(?:[],}]|$)", text):
+            return json.loads(_STRING_OR_LAST_COMMA.sub(r"\1", text), strict=False)
     return Skip("invalid JSON")
 
 
