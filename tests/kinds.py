@@ -1,0 +1,52 @@
+"""A run of every kind on the virtual clock, for what presents runs."""
+
+from functools import partial
+from random import Random
+
+from msgspec.structs import replace
+from virtual import MACHINE, VirtualBackend, simulate
+
+from macbench.core.plan import Point
+
+ONE = Point(prompt_tokens=512, output_tokens=32, requests=2)
+SOAK = Point(prompt_tokens=512, output_tokens=50, duration_s=300)
+
+
+def engine(tps, ttft_ms=400, **more):
+    """Each trial is up to 3% off."""
+    noise = partial(Random(tps).uniform, 0.97, 1.03)
+    return lambda: VirtualBackend(ttft_ms * noise(), 1000 / tps * noise(), **more)
+
+
+def throttling(before, after):
+    return lambda: VirtualBackend(400, lambda t: 1000 / (before if t < 100 else after))
+
+
+def users(count, scenario="server"):
+    return replace(ONE, scenario=scenario, concurrency=count, requests=4 * count)
+
+
+KINDS = {
+    "run": lambda: {"points": [ONE, users(4, "batch"), users(2)], "backend": engine(60, slots=4), "trials": 3},
+    "single": lambda: {"points": [ONE], "backend": engine(60), "trials": 3},
+    "lengths": lambda: {"points": [replace(ONE, prompt_tokens=n) for n in (512, 2048, 8192)], "backend": engine(60)},
+    "matrix": lambda: {"points": [ONE, users(2)], "backend": {"mlx": engine(60), "llama.cpp": engine(48)}, "trials": 3},
+    "two": lambda: KINDS["matrix"]() | {"kind": "compare", "points": [ONE], "trials": 5},
+    "four": lambda: KINDS["two"]()
+    | {"backend": {f"llama.cpp Q{bits}_0": engine(240 / bits) for bits in (8, 6, 5, 4)}},
+    "soak": lambda: {"kind": "soak", "points": [SOAK], "backend": throttling(20, 13)},
+    "soaks": lambda: KINDS["soak"]() | {"backend": {"mlx": throttling(20, 13), "llama.cpp": throttling(17, 16)}},
+    "sweep": lambda: {
+        "kind": "sweep",
+        "points": [users(count) for count in (1, 2, 4, 8, 16)],
+        "backend": engine(40, slots=4),
+        "slo": {"ttft_p50": 1000},
+    },
+    "invalid": lambda: {"points": [ONE], "backend": engine(60, fails=lambda request_id: request_id % 2)},
+}
+
+
+def make(parent, kind, **changes):
+    machine = replace(MACHINE, chip="Virtual M4", os="macOS 26.1", gpu_cores=10)
+    settings = {"name": kind, "machine": machine, "model": "maker/Some-4B-Instruct"} | KINDS[kind]() | changes
+    return simulate(parent, **settings)
