@@ -32,8 +32,7 @@ KINDS = {
     "lengths": lambda: {"points": [replace(ONE, prompt_tokens=n) for n in (512, 2048, 8192)], "backend": engine(60)},
     "matrix": lambda: {"points": [ONE, users(2)], "backend": {"mlx": engine(60), "llama.cpp": engine(48)}, "trials": 3},
     "two": lambda: KINDS["matrix"]() | {"kind": "compare", "points": [ONE], "trials": 5},
-    "four": lambda: KINDS["two"]()
-    | {"backend": {f"llama.cpp Q{bits}_0": engine(240 / bits) for bits in (8, 6, 5, 4)}},
+    "four": lambda: KINDS["two"]() | {"backend": {f"llama.cpp Q{bits}_0": engine(240 / bits) for bits in (8, 6, 5, 4)}},
     "soak": lambda: {"kind": "soak", "points": [SOAK], "backend": throttling(20, 13)},
     "soaks": lambda: KINDS["soak"]() | {"backend": {"mlx": throttling(20, 13), "llama.cpp": throttling(17, 16)}},
     "sweep": lambda: {

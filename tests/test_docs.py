@@ -39,7 +39,8 @@ def test_each_command_parses_and_gives_a_plan(line):
 def test_help_shows_each_flag_under_its_heading():
     sections = dict(re.findall(r"(?m)^(\w[\w ]+):\n((?:  .*\n)+)", cli("soak", "--help").stdout))
     assert sections["Arguments"].split()[:2] == ["MODEL", "Hugging"]
-    assert "--url" in sections["What to measure"] and "--kv-type" in sections["Engine"]
+    assert list(sections)[1] == "Everyday" and "--duration" in sections["Everyday"]
+    assert "--quant" in sections["What to measure"] and "--kv-type" in sections["Engine"]
     flags = set(re.findall(r"(?m)^  (--\S+)", "".join(sections.values())))
     assert flags >= {option.flag for option in OPTIONS.values() if "soak" in option.commands}
 

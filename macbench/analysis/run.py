@@ -157,6 +157,9 @@ def _findings(stored: StoredRun, targets: list[TargetSummary], complete: bool) -
         yield codes.DAMAGED_LOGS.of(f"Could not read {what}, so figures may be wrong.")
     if any(target.engine and target.engine.device == "cpu" for target in targets):
         yield codes.CPU_RUN.of("This is a CPU run, without Metal. It says nothing about a Mac's GPU.")
+    engines = [target.engine for target in targets if target.engine]
+    if stored.record.machine.os.startswith("Linux") and any(e.settings.get("blas") == "bundled" for e in engines):
+        yield codes.SLOW_BLAS.of("MLX ran without OpenBLAS, which makes it about ten times slower at reading prompts.")
     for index, target in enumerate(targets):
         own = (trial.last(Prepared) for trial in stored.trials if trial.record.target == index)
         if len({repr(prepared.info.versions) for prepared in own if prepared and prepared.sizing.token_ids}) > 1:

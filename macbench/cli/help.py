@@ -4,10 +4,12 @@ from typing import Any
 
 from typer.core import TyperCommand
 
+EVERYDAY = "Everyday"
+
 
 class Sectioned(TyperCommand):
     def format_options(self, ctx: Any, formatter: Any) -> None:
-        sections: dict[str, list[tuple[str, str]]] = {}
+        sections: dict[str, list[tuple[str, str]]] = {"Arguments": [], EVERYDAY: []}
         for parameter in self.get_params(ctx):
             if not (row := parameter.get_help_record(ctx)):
                 continue
@@ -18,5 +20,6 @@ class Sectioned(TyperCommand):
                 heading = getattr(parameter, "rich_help_panel", None) or "Options"
             sections.setdefault(heading, []).append(row)
         for heading, rows in sections.items():
-            with formatter.section(heading):
-                formatter.write_dl(rows)
+            if rows:
+                with formatter.section(heading):
+                    formatter.write_dl(rows)

@@ -79,51 +79,17 @@ def doctor(as_json: AsJson = False) -> None:
         console().print(line("Ready to measure: the `run` command comes next.", "bold"))
 
 
-def _ran_to_its_end(folder: Path) -> bool:
-    """Going by the last line of the last log, since listing must not read every run whole."""
-    with contextlib.suppress(OSError, ValueError), max(folder.glob("trials/*/events.jsonl")).open("rb") as log:
-        log.seek(max(log.seek(0, 2) - 4096, 0))
-        last = log.read().rstrip().rpartition(b"\n")[2]
-        return b'"type":"ended"' in last and b'"status":"interrupted"' not in last
-    return False
-
-
-def _runs(out: str | None) -> list[dict[str, str]]:
-    from macbench.core import store
-    from macbench.models.names import short
-
-    rows = []
-    for folder in store.runs(paths.results_dir(out)):
-        try:
-            plan = store.read_record(folder).plan
-            models = dict.fromkeys(short(target.model or "") for target in plan.targets)
-            rows.append(
-                {
-                    "run": folder.name,
-                    "model": ", ".join(models),
-                    "on": ", ".join(target.label for target in plan.targets),
-                }
-            )
-            if store.is_running(folder):
-                rows[-1]["on"] += " (running)"
-            elif not _ran_to_its_end(folder):
-                rows[-1]["on"] += " (interrupted)"
-        except InputError:
-            rows.append({"run": folder.name, "model": "", "on": "cannot be read"})
-    return rows
-
-
 def _catalogue(what: str, out: str | None) -> list[dict[str, Any]]:
     from macbench.backends.registry import ENGINES
     from macbench.backends.servers import profiles
-    from macbench.cli import models
+    from macbench.cli import models, runs
     from macbench.models.stores.aliases import ALIASES
     from macbench.report import terminal
     from macbench.settings import config
     from macbench.workloads.datasets import TASKS
 
     if what == "runs":
-        return _runs(out)
+        return runs.rows(out)
     if what == "models":
         return models.rows()
     if what == "presets":
@@ -147,33 +113,46 @@ def _catalogue(what: str, out: str | None) -> list[dict[str, Any]]:
     return [{"task": name, "what": about} for name, about in TASKS.items()]
 
 
+def _matching(rows: list[dict[str, Any]], words: list[str]) -> list[dict[str, Any]]:
+    def text(row: dict[str, Any]) -> str:
+        return " ".join(value for value in row.values() if isinstance(value, str)).casefold()
+
+    return [row for row in rows if all(word.casefold() in text(row) for word in words)]
+
+
 def listing(
     what: Annotated[
         str | None,
         typer.Argument(metavar="WHAT", help="models, runs, presets, backends, aliases or tasks.", show_default=False),
     ] = None,
+    words: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="WORD", help="Show only the entries that hold every WORD.", show_default=False),
+    ] = None,
     as_json: AsJson = False,
     out: Out = None,
 ) -> None:
     """Show installed models, runs, presets, backends, aliases and tasks."""
-    from macbench.cli import models
+    from macbench.cli import models, runs
     from macbench.report import terminal
     from macbench.settings.yamlfile import suggestion
 
     kinds = ("presets", "backends", "aliases", "tasks", "models", "runs")
     if what and what not in kinds:
         raise InputError(f"There is no list of {what}. {suggestion(what, kinds)}")
-    found = {kind: _catalogue(kind, out) for kind in ([what] if what else kinds)}
+    found = {kind: _matching(_catalogue(kind, out), words or []) for kind in ([what] if what else kinds)}
     if as_json:
         return print_json(found)
     for index, (kind, rows) in enumerate(found.items()):
         if index:
             console().print()
-        if kind == "models":
+        if words and not rows:
+            console().print(terminal.line(f"No {kind} match {' '.join(words)}."))
+        elif kind == "models":
             models.show(rows)
+        elif kind == "runs" and rows:
+            runs.show(rows)
         elif rows:
-            terminal.show_rows(
-                console(), [name.capitalize() for name in rows[0]], [list(row.values()) for row in rows], numeric=False
-            )
+            terminal.show_listing(console(), [name.capitalize() for name in rows[0]], [[*row.values()] for row in rows])
         else:
             console().print(terminal.line(f"No runs in {paths.results_dir(out)} yet."))

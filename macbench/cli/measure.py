@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import typer
 
+from macbench.cli.help import EVERYDAY
 from macbench.cli.output import console, print_json
 from macbench.settings.options import OPTIONS, switch
 
@@ -23,6 +24,14 @@ HELP: "dict[Kind, str]" = {
     "tune": "Search for the fastest engine settings, and confirm them.",
 }
 _HEADINGS = {"target": "What to measure", "workload": "Workload", "engine": "Engine", "run": "Run"}
+_EVERYDAY = "--backend --url --preset --config --prompt-tokens --output-tokens --name --dry-run --json"
+_OWN_EVERYDAY: "dict[Kind, str]" = {
+    "run": "--quant --all-models --dataset --trials",
+    "compare": "--quant --weights --trials --budget",
+    "soak": "--duration --recovery",
+    "sweep": "--concurrency --rate --slo",
+    "tune": "--goal --budget",
+}
 
 
 def command(kind: "Kind") -> Callable[..., None]:
@@ -74,6 +83,10 @@ def command(kind: "Kind") -> Callable[..., None]:
         ),
         parameter("as_json", bool, typer.Option(False, "--json", help="Print the summary as JSON, and nothing else.")),
     ]
+    everyday = f"{_EVERYDAY} {_OWN_EVERYDAY[kind]}".split()
+    for entry in parameters[1:]:
+        if entry.default.param_decls[0] in everyday:
+            entry.default.rich_help_panel = EVERYDAY
     run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     run.__annotations__ = {entry.name: entry.annotation for entry in parameters}
     return run
@@ -107,12 +120,11 @@ def _measure(
 
 
 def show(summary: "Summary", as_json: bool, already_shown: set[str]) -> None:
-    from macbench.report import terminal, views
+    from macbench.report import terminal
 
     if as_json:
         print_json(summary)
     else:
         terminal.show_summary(console(), summary)
-    for finding, where in views.findings(summary):
-        if finding.message not in already_shown:
-            terminal.show_finding(console(stderr=True), finding, where)
+        console(stderr=True).line()
+    terminal.show_findings_of(console(stderr=True), summary, already_shown)

@@ -12,11 +12,12 @@ from macbench.base.errors import InputError
 from macbench.cli.output import console, print_json
 
 T = TypeVar("T")
+_FORMATS = ("html", "png", "md", "text", "csv", "json")
 RunName = Annotated[
-    str, typer.Argument(metavar="RUN", help="A run folder, an archive, or `latest`.", show_default=False)
+    str, typer.Argument(metavar="RUN", help="A run's folder, archive or --name, or `latest`.", show_default=False)
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, and nothing else.")]
-Out = Annotated[str | None, typer.Option(metavar="DIR", help="Where `latest` looks ($MACBENCH_RESULTS, or ./results).")]
+Out = Annotated[str | None, typer.Option(metavar="DIR", help="Where runs are kept ($MACBENCH_RESULTS, or ./results).")]
 Label = Annotated[str | None, typer.Option(metavar="TEXT", help="Which system, if the run measured several.")]
 
 
@@ -44,11 +45,27 @@ def _writable(path: Path) -> Path:
     return path
 
 
+def _format(form: str | None, as_json: bool, output: Path | None) -> str:
+    spellings = {name: name for name in _FORMATS} | {"markdown": "md", "txt": "text"}
+    if form and form.lower() not in spellings:
+        raise InputError(f"There is no format {form}. Choose from {', '.join(_FORMATS)}.")
+    implied = "json" if as_json else Path(output or "").suffix[1:]
+    return spellings.get((form or implied).lower(), "html")
+
+
+def _beside(run: Path, name: str) -> Path:
+    """In a run's folder, or next to its archive."""
+    return run / name if run.is_dir() else run.with_name(f"{run.name.partition('.')[0]}-{name}")
+
+
 def report(
     runs: Annotated[
-        list[str], typer.Argument(metavar="RUN", help="Run folders, archives, or `latest`.", show_default=False)
+        list[str],
+        typer.Argument(metavar="RUN", help="Runs' folders, archives or --names, or `latest`.", show_default=False),
     ],
-    form: Annotated[str | None, typer.Option("--format", metavar="NAME", help="html, md, csv or json.")] = None,
+    form: Annotated[
+        str | None, typer.Option("--format", metavar="NAME", help="html, png, md, text, csv or json.")
+    ] = None,
     output: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Write here; its ending picks the format.")
     ] = None,
@@ -59,15 +76,9 @@ def report(
     from macbench import api
     from macbench.cli.measure import show
     from macbench.core import store
-    from macbench.report import tables
+    from macbench.report import tables, terminal
 
-    formats = ("html", "md", "csv", "json")
-    chosen = (
-        form or ("json" if as_json else output.suffix[1:] if output and output.suffix[1:] in formats else "html")
-    ).lower()
-    chosen = "md" if chosen == "markdown" else chosen
-    if chosen not in formats:
-        raise InputError(f"There is no format {form}. Choose from {', '.join(formats)}.")
+    chosen = _format(form, as_json, output)
     analyses = []
     for name in runs:
         with api.opened(name, out) as analysis:
@@ -77,11 +88,8 @@ def report(
                     api.save_summary(analysis)
     summaries = [analysis.summary for analysis in analyses]
     if chosen == "html":
-        first = Path(summaries[0].run_dir)
         name = "report.html" if len(runs) == 1 else f"report-of-{len(runs)}-runs.html"
-        output = _writable(
-            output or (first / name if first.is_dir() else first.with_name(f"{first.name.partition('.')[0]}-{name}"))
-        )
+        output = _writable(output or _beside(Path(summaries[0].run_dir), name))
         api.save_page(analyses, output)
         if not form and len(runs) == 1:
             show(summaries[0], False, set())
@@ -90,7 +98,8 @@ def report(
         shown = stored if len(runs) > 1 else stored[0]
         store.write_json(_writable(output), shown) if output else print_json(shown)
     else:
-        text = (tables.as_markdown if chosen == "md" else tables.as_csv)(analyses)
+        writers = {"md": tables.as_markdown, "csv": tables.as_csv}
+        text = writers[chosen](analyses) if chosen in writers else terminal.as_text(summaries)
         store.write_bytes(_writable(output), text.encode()) if output else print(text, end="")
     if output:
         _say(f"Report: {output}", stderr=True)

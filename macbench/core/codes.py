@@ -1,6 +1,8 @@
 """Every finding's code, declared once. A released code is never removed. docs/findings.md is made from this."""
 
-from macbench.core.findings import Topic
+import re
+
+from macbench.core.findings import Finding, Topic
 
 TOPICS = WORK, MACHINE, COMPARISONS, INPUTS = (
     Topic("The work was not what was asked"),
@@ -115,6 +117,8 @@ VIRTUAL_MACHINE = MACHINE.add("virtual_machine", "warning", "The Mac was a virtu
 GPU_UNUSED = MACHINE.add("gpu_unused", "warning", "The Mac has a GPU, but some or all of the model ran on its CPU",
     "Reinstall the engine with Metal; `macbench doctor` shows what each one uses.")
 CPU_RUN = MACHINE.add("cpu_run", "note", "The model ran on a CPU, not on a Mac's GPU")
+SLOW_BLAS = MACHINE.add("slow_blas", "warning", "MLX ran on a Linux CPU without OpenBLAS",
+    "Install it, as with `apt install libopenblas0`.")
 CPU_SIZES = MACHINE.add("cpu_sizes", "note", "Without Metal, a preset used its small sizes")
 CUSTOM_POWER = MACHINE.add("custom_power", "note", "MACBENCH_POWERMETRICS named the power source")
 STAND_IN = MACHINE.add("stand_in", "warning", "MACBENCH_SYSROOT stood in for a Mac")
@@ -173,3 +177,9 @@ VERSIONS_CHANGED = INPUTS.add("versions_changed", "invalid", "An engine was upgr
 NOT_SAVED = INPUTS.add("not_saved", "warning", "The summary and the report could not be written",
     "`macbench report` rebuilds them.")
 # fmt: on
+
+
+def asks_nothing(finding: Finding) -> bool:
+    """Whether it is a note with no remedy, neither its code's own nor a flag or a command."""
+    advised = (code.name for topic in TOPICS for code in topic.codes if code.remedy)
+    return finding.level == "note" and finding.code not in advised and not re.search(r"--\w|`", finding.message)

@@ -1,43 +1,43 @@
 """Results in the terminal. All text goes through `line`, so no name or message is ever read as markup or an escape."""
 
-from collections.abc import Iterable
+import io
+import re
+from collections.abc import Container, Iterable
 from typing import TYPE_CHECKING
 
-from rich import box
 from rich.console import Console
-from rich.table import Table as Grid
 from rich.text import Text
 
 from macbench.base.text import printable
 from macbench.base.units import figure
+from macbench.core import codes
 from macbench.core.findings import Finding
+from macbench.report import layout
 
 if TYPE_CHECKING:
     from macbench.core.summary import Summary
     from macbench.report.table import Table
 
 _STYLES = {"invalid": "bold red", "warning": "yellow", "note": "dim"}
+_ROLES = {"header": "bold", "invalid": "red"}
 _BAR_WIDTH = 40
+_TEXT_WIDTH = 80
 
 
 def line(text: str, style: str = "") -> Text:
     return Text(printable(text), style)
 
 
-def show_rows(console: Console, header: list[str], rows: list[list[str]], numeric: bool = True) -> None:
-    grid = Grid(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0), show_header=any(header))
-    for index, name in enumerate(header):
-        title = Text("\n".join(map(printable, name.split("\n"))))
-        short = max((len(text) for text in [*name.split("\n"), *(row[index] for row in rows)]), default=0) <= 19
-        grid.add_column(
-            title,
-            justify="right" if index and numeric else "left",
-            overflow="fold",
-            no_wrap=short and bool(index or not numeric),
-        )
-    for row in rows:
-        grid.add_row(*(line(cell, "red" if row[0].endswith("✗") else "") for cell in row))
-    console.print(grid)
+def _show_lines(console: Console, lines: Iterable[layout.Line]) -> None:
+    console.print(Text("\n").join(line(text, _ROLES.get(role, "")) for text, role in lines), soft_wrap=True)
+
+
+def show_rows(console: Console, header: list[str], rows: list[list[str]]) -> None:
+    _show_lines(console, layout.figures(header, rows, console.width))
+
+
+def show_listing(console: Console, header: list[str], rows: list[list[str]]) -> None:
+    _show_lines(console, layout.listing(header, rows, console.width))
 
 
 def show_table(console: Console, table: "Table") -> None:
@@ -61,30 +61,62 @@ def show_findings(console: Console, findings: Iterable[Finding]) -> None:
         show_finding(console, finding)
 
 
+def show_findings_of(console: Console, summary: "Summary", already_shown: Container[str] = ()) -> None:
+    from macbench.report import views
+
+    remarks: dict[str, str] = {}
+    for finding, where in views.findings(summary):
+        if finding.message in already_shown:
+            continue
+        if codes.asks_nothing(finding):
+            remarks[finding.message] = f"{finding.code}; {where}" if where and summary.targets[1:] else finding.code
+        else:
+            show_finding(console, finding, where)
+    if remarks:
+        show_finding(console, Finding(", ".join(dict.fromkeys(remarks.values())), " ".join(remarks), "note"))
+
+
 def show_summary(console: Console, summary: "Summary") -> None:
-    from macbench.report import overview, views
+    from macbench.report import views
 
     cautions = views.cautions(summary)
     console.print(
         line(views.machine_line(summary), "dim") + line(f" · {' · '.join(cautions)}" if cautions else "", "yellow")
     )
-    tables = views.tables(summary)
-    closing = [table for table in tables if table.title == overview.TITLE]
-    for table in (table for table in tables if table not in closing):
-        show_table(console, table)
-    if "curve" in summary.questions:
-        _show_curves(console, summary)
     console.print()
+    for index, sentence in enumerate(summary.answer):
+        console.print(line(sentence, "" if index else "bold"), soft_wrap=not console.is_terminal)
     for text in views.skipped_lines(summary):
         console.print(line(text))
-    for sentence in summary.answer:
-        console.print(line(sentence, "bold"), soft_wrap=not console.is_terminal)
     if summary.pick and summary.pick.command:
         console.print()
         console.print(line(f"To serve it ({summary.pick.label}):", "dim"))
         console.print(line(summary.pick.command), soft_wrap=True)  # unbroken, so that it can be pasted
-    for table in closing:
+    if "curve" in summary.questions:
+        _show_curves(console, summary)
+    for table in views.tables(summary):
         show_table(console, table)
+
+
+def as_text(summaries: list["Summary"]) -> str:
+    """What a terminal of 80 columns shows, and how it was measured, with no colour and no markup."""
+    from macbench.report import ranking, views
+
+    text = io.StringIO()
+    console = Console(file=text, width=_TEXT_WIDTH, force_terminal=True, color_system=None)
+    for group in ranking.groups(summaries) if len(summaries) > 1 else []:
+        show_table(console, group.table)
+    for summary in summaries:
+        console.line(2)
+        show_summary(console, summary)
+        console.line()
+        show_findings_of(console, summary)
+        console.line()
+        for name, value in views.provenance(summary):
+            console.print(line(f"{name}: {value}"))
+        console.print(line(summary.command), soft_wrap=True)
+    lines = "\n".join(row.rstrip() for row in text.getvalue().split("\n"))
+    return re.sub(r"\n{3,}", "\n\n", lines).strip("\n") + "\n"
 
 
 def _show_curves(console: Console, summary: "Summary") -> None:

@@ -7,6 +7,7 @@ from macbench.analysis.figures.points import SAMPLES_NEEDED
 from macbench.analysis.questions.estimate import PLANNED_USE, Estimate
 from macbench.base import units
 from macbench.base.units import figure, millis, size
+from macbench.core import codes
 from macbench.core.findings import Finding
 from macbench.core.metrics import ENERGY, MEMORY, TTFT
 from macbench.core.summary import Interval, PointSummary, Summary, TargetSummary
@@ -15,14 +16,23 @@ from macbench.report import chip, conversations, names, normal_wording, overview
 from macbench.report.table import Table
 
 
+def _spread(interval: Interval | None) -> float | None:
+    if not interval or interval.low is None or interval.high is None:
+        return None
+    return (interval.high - interval.low) / 2 / interval.value
+
+
+def _is_noisy(interval: Interval | None) -> bool:
+    return (_spread(interval) or 0) >= 0.995
+
+
 def with_spread(interval: Interval | None, estimated: bool = False) -> str:
     if not interval:
         return "-"
     text = f"~{figure(interval.value)}" if estimated else figure(interval.value)
-    if interval.low is None or interval.high is None:
+    if (spread := _spread(interval)) is None:
         return text
-    spread = (interval.high - interval.low) / 2 / interval.value
-    return f"{text} ±{spread:.0%}" if spread < 0.995 else f"{text} (noisy)"
+    return f"{text} (noisy)" if _is_noisy(interval) else f"{text} ±{spread:.0%}"
 
 
 def percent(share: float | None) -> str:
@@ -47,8 +57,8 @@ def cautions(summary: Summary) -> list[str]:
         "partial": "partial",
     }
     marks |= {"non_standard": "non-standard", "another_run": "shared machine"}
-    codes = {finding.code for finding in summary.findings}
-    found = [text for code, text in marks.items() if code in codes]
+    raised = {finding.code for finding in summary.findings}
+    found = [text for code, text in marks.items() if code in raised]
     if any(point.token_counts == "estimated" for point in summary.points):
         found.append("estimated token counts")
     return found
@@ -87,10 +97,13 @@ def _reported(settings: Mapping[str, object]) -> Iterator[str]:
 
 def findings(summary: Summary) -> list[tuple[Finding, str]]:
     """Each kind of finding once, the gravest first, with where it applies."""
-    found = [(finding, "") for finding in summary.findings]
+    found = [(finding, "") for finding in dict.fromkeys(summary.findings)]
+    stopped = codes.PARTIAL.among(summary.findings)
     places: dict[tuple[str, str, str], list[tuple[Finding, PointSummary]]] = {}
     for point in summary.points:
         for finding in point.findings:
+            if finding in summary.findings or (stopped and finding.code == codes.PARTIAL.name):
+                continue
             detail = finding.message if finding.code == "trial_failed" else ""
             places.setdefault((finding.code, finding.level, detail), []).append((finding, point))
     for (finding, first), *others in places.values():
@@ -146,6 +159,8 @@ def _target(summary: Summary, target: TargetSummary, points: list[PointSummary])
         target.first_request_ms and f"first token cold in {millis(target.first_request_ms)}",
         *normal_wording.shares(summary, points),
     ]
+    if any(_is_noisy(rate) for point in points for rate in (point.prefill_tps, point.decode_tps, point.output_tps)):
+        facts.append("a noisy figure varied too much for an interval, and needs more --trials")
     caption = "; ".join(fact for fact in facts if fact)
     caption = caption[:1].upper() + caption[1:]
     if "curve" in summary.questions:

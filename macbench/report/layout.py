@@ -1,0 +1,90 @@
+"""A table as lines of text within a width. No cell is ever broken: the table is rearranged instead."""
+
+import textwrap
+from collections.abc import Iterator
+from typing import Literal, NamedTuple
+
+from rich.cells import cell_len
+
+from macbench.base.text import printable
+
+_GAP = 2
+_LEAST_PROSE = 24
+
+
+class Line(NamedTuple):
+    text: str
+    role: Literal["header", "rule", "row", "invalid"]
+
+
+def _widths(rows: list[list[str]]) -> list[int]:
+    return [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
+
+
+def _span(widths: list[int]) -> int:
+    return sum(widths) + _GAP * (len(widths) - 1)
+
+
+def _joined(cells: list[str], widths: list[int], left: int) -> str:
+    """The first `left` cells are set to the left, and the others to the right."""
+    room = [" " * (width - cell_len(cell)) for cell, width in zip(cells, widths, strict=True)]
+    padded = [cell + room[index] if index < left else room[index] + cell for index, cell in enumerate(cells)]
+    return (" " * _GAP).join(padded).rstrip()
+
+
+def _header_rows(header: list[str]) -> list[list[str]]:
+    parts = [name.split("\n") for name in header]
+    depth = max(map(len, parts)) if any(header) else 0
+    return [[printable(part[at]) if len(part) >= -at else "" for part in parts] for at in range(-depth, 0)]
+
+
+def figures(header: list[str], rows: list[list[str]], width: int) -> Iterator[Line]:
+    """A label that leaves no room gets a line of its own, and columns that still do not fit follow below."""
+    heads, rows = _header_rows(header), [list(map(printable, row)) for row in rows]
+    widths = _widths([*heads, *rows])
+    # A row with only a label is a heading, which may run on under the columns.
+    labels = [cell_len(row[0]) for row in [*heads, *rows] if any(row[1:])] or [0]
+    widths[0] = max(labels)
+    if _span(widths) > width:
+        room = width - _span(widths[1:]) - _GAP
+        widths[0] = max((length for length in labels if length <= (room if room >= 0 else width // 3)), default=0)
+    for number, columns in enumerate(_column_groups(widths, width)):
+        own = [widths[index] for index in columns]
+        if number:
+            yield Line("", "row")
+        for row in heads:
+            yield from (Line(text, "header") for text in _row([row[index] for index in columns], own))
+        if heads:
+            yield Line("─" * min(_span(own), width), "rule")
+        for row in rows:
+            for text in _row([row[index] for index in columns], own):
+                yield Line(text, "invalid" if row[0].endswith("✗") else "row")
+
+
+def _column_groups(widths: list[int], width: int) -> list[list[int]]:
+    groups = [[0]]
+    for index in range(1, len(widths)):
+        if len(groups[-1]) > 1 and _span([widths[column] for column in [*groups[-1], index]]) > width:
+            groups.append([0])
+        groups[-1].append(index)
+    return groups
+
+
+def _row(cells: list[str], widths: list[int]) -> list[str]:
+    if cell_len(cells[0]) <= widths[0]:
+        return [_joined(cells, widths, left=1)]
+    return list(filter(None, [cells[0], _joined(["", *cells[1:]], widths, left=1)]))
+
+
+def listing(header: list[str], rows: list[list[str]], width: int) -> Iterator[Line]:
+    """Names, with prose in the last column, which alone is wrapped."""
+    rows = [list(map(printable, row)) for row in rows]
+    widths = _widths([header, *rows])
+    indent = _span(widths[:-1]) + _GAP
+    widths[-1] = min(widths[-1], max(width - indent, _LEAST_PROSE))
+    yield Line(_joined(header, widths, len(header)), "header")
+    yield Line("─" * min(_span(widths), width), "rule")
+    for *names, prose in rows:
+        first, *rest = textwrap.wrap(prose, widths[-1], break_long_words=False, break_on_hyphens=False) or [""]
+        yield Line(_joined([*names, first], widths, len(header)), "row")
+        yield from (Line(" " * indent + text, "row") for text in rest)
