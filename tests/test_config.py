@@ -30,14 +30,14 @@ def described(*arguments, **flags):
 
 
 def test_flags_shape_the_preset():
-    assert described() == ["single 512→128", "batch ×4 512→128", "server ×4 512→128"]
+    assert described() == ["single 512→128", "batch ×4 512→128", "4 users 512→128"]
     assert described(machine=MACHINE)[0] == "single 48→16"
     assert described(scenario="batch") == [f"batch ×{size} 128→128" for size in (1, 4, 16, 64)]
     assert described(scenario="single", prompt_tokens="512, 4k") == ["single 512→128", "single 4096→128"]
-    assert described(scenario="server", rate=2) == ["server 2/s 512→128"]
+    assert described(scenario="server", rate=2) == ["2 req/s 512→128"]
     assert described(cache_hit="0,50%") == ["single 512→128", "single 512→128 hit 0.5"]
-    assert described(task="qa", concurrency=4) == ["server ×4 qa"]
-    assert described("soak", concurrency=8) == ["server ×8 128→256"]
+    assert described(task="qa", concurrency=4) == ["4 users qa"]
+    assert described("soak", concurrency=8) == ["8 users 128→256"]
     assert plan("sweep", slo="ttft_p95=1s").search and not plan("sweep", slo="ttft_p95=1s", concurrency="1,2").search
 
 

@@ -7,6 +7,7 @@ from typing import Any, Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
+from macbench.base.units import plural
 from macbench.core.findings import Finding
 
 Kind = Literal["run", "compare", "soak", "sweep", "tune"]
@@ -104,7 +105,9 @@ class Point(Struct, frozen=True, kw_only=True):
 
     def describe(self) -> str:
         if self.rate:
-            load = f"server {self.rate:g}/s"
+            load = f"{self.rate:g} req/s"
+        elif self.scenario == "server":
+            load = plural(self.concurrency or 1, "user")
         else:
             load = "single" if self.scenario == "single" else f"{self.scenario} ×{self.concurrency}"
         source = (self.task or self.dataset or self.replay or "").rstrip("/").removesuffix("/manifest.json")

@@ -5,7 +5,7 @@ from macbench.base.units import figure, millis
 from macbench.core.conclusions import CacheLoss, Wait
 from macbench.core.summary import PointSummary, Summary, Turn
 from macbench.report import names
-from macbench.report.said import Said
+from macbench.report.said import Said, Tile, between
 from macbench.report.table import Table
 
 _MOST_ROWS = 12
@@ -20,15 +20,21 @@ def wait(wait: Wait, who: str) -> Said:
     if wait.state != "found":
         return Said(f"No valid wait was measured for {who} ({what}).")
     text = f"{who} keeps you waiting {span(wait.total_s)} over {units.plural(wait.turns, 'turn')} ({what})"
-    tiles = [(span(wait.total_s), f"waiting, over {units.plural(wait.turns, 'turn')}")]
+    tiles = [
+        Tile(
+            span(wait.total_s),
+            f"waiting, over {units.plural(wait.turns, 'turn')}",
+            between(wait.low_s, wait.high_s, span),
+        )
+    ]
     if wait.reading_s is not None:
         text += f": {span(wait.reading_s)} reading and {span(wait.writing_s)} writing"
     text += f". The median turn takes {span(wait.median_turn_s)}, and the worst {span(wait.worst_turn_s)}"
     text += f" (turn {wait.worst_turn})"
-    tiles += [(span(wait.median_turn_s), "median turn"), (span(wait.worst_turn_s), "worst turn")]
+    tiles += [Tile(span(wait.median_turn_s), "median turn"), Tile(span(wait.worst_turn_s), "worst turn")]
     if wait.joules:
         text += f"; all of it takes {figure(wait.joules)} J"
-        tiles.append((figure(wait.joules), "J for the conversation"))
+        tiles.append(Tile(figure(wait.joules), "J for the conversation"))
     return Said(f"{text}.", tuple(tiles))
 
 

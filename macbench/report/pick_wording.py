@@ -6,7 +6,7 @@ from macbench.core.conclusions import Gain, Ranking
 from macbench.core.metrics import named
 from macbench.core.summary import Summary
 from macbench.report import names
-from macbench.report.said import Said
+from macbench.report.said import Said, Tile, between
 
 
 def ranking(result: Ranking, summary: Summary) -> Said:
@@ -46,7 +46,7 @@ def ranking(result: Ranking, summary: Summary) -> Said:
         sentences.append("Quality is not known for every side, so it played no part.")
     if result.state == "undetermined":
         sentences.append("More --trials or a longer --budget may settle it.")
-    tiles = (result.pick, "the pick"), (metric.show(values[result.pick]), f"{metric.title}, {result.pick}")
+    tiles = Tile(result.pick, "the pick"), Tile(metric.show(values[result.pick]), f"{metric.title}, {result.pick}")
     return Said(" ".join(sentences), tiles)
 
 
@@ -64,7 +64,8 @@ def gain(result: Gain, who: str, summary: Summary) -> Said:
     evidence = f"{figures}, in {plural(result.rounds, 'fresh trial')} of each ({where})"
     if result.state == "found":
         sentence = f"{challenger} beats the defaults: {metric.noun} {change}, {evidence}.{_cost(result)}"
-        return Said(sentence, ((f"{result.ratio - 1:+.0%}", f"{metric.noun} with {challenger}"),))
+        interval = between(result.low - 1, result.high - 1, "{:+.0%}".format)
+        return Said(sentence, (Tile(f"{result.ratio - 1:+.0%}", f"{metric.noun} with {challenger}", interval),))
     count = len(summary.targets) - 1
     tried = plural(count, "other setting") if result.tried == count else f"{result.tried} of {count} other settings"
     doubt = "" if result.state == "absent" else ", as far as these trials can tell"
@@ -75,7 +76,7 @@ def gain(result: Gain, who: str, summary: Summary) -> Said:
     )
     if doubt:
         sentence += " A longer --budget may show a smaller gain."
-    return Said(sentence, (("Defaults", f"no gain shown in {metric.noun}"),))
+    return Said(sentence, (Tile("Defaults", f"no gain shown in {metric.noun}"),))
 
 
 def _cost(result: Gain) -> str:

@@ -1,10 +1,19 @@
 """What the wording of one conclusion gives."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
-Tile = tuple[str, str]  # a figure, and what it is
+
+class Tile(NamedTuple):
+    value: str
+    what: str
+    interval: str = ""  # at 95%
 
 
 class Said(NamedTuple):
     sentence: str | None
     tiles: tuple[Tile, ...] = ()
+
+
+def between(low: float | None, high: float | None, show: Callable[[float], str]) -> str:
+    return "" if low is None or high is None else f"{show(low)} to {show(high)}"

@@ -6,7 +6,7 @@ from macbench.base.units import clock, figure, millis
 from macbench.core.conclusions import Lead, Slowdown
 from macbench.core.summary import Cause, Episode, Soak, Summary
 from macbench.report import names
-from macbench.report.said import Said
+from macbench.report.said import Said, Tile
 
 SPEEDS = {"decode": "Decode speed", "prefill": "Prompt speed"}
 CAUSES: dict[Cause, str] = {
@@ -115,11 +115,11 @@ def _hot_start(soak: Soak) -> Iterator[str]:
         yield "The machine started hot, so the burst is understated."
 
 
-def _tiles(soak: Soak) -> Iterator[tuple[str, str]]:
+def _tiles(soak: Soak) -> Iterator[Tile]:
     if soak.ratio:
-        yield figure(soak.burst_tps), f"{soak.phase} tok/s, burst{' (hot start)' if soak.started_hot else ''}"
-        yield figure(soak.sustained_tps), f"{soak.phase} tok/s, sustained"
-        yield f"{soak.ratio:.0%}", f"of the burst's {SPEEDS[soak.phase].lower()} was sustained"
+        yield Tile(figure(soak.burst_tps), f"{soak.phase} tok/s, burst{' (hot start)' if soak.started_hot else ''}")
+        yield Tile(figure(soak.sustained_tps), f"{soak.phase} tok/s, sustained")
+        yield Tile(f"{soak.ratio:.0%}", f"of the burst's {SPEEDS[soak.phase].lower()} was sustained")
 
 
 def lead(conclusion: Lead, setting: str = "") -> Said:
@@ -134,7 +134,7 @@ def lead(conclusion: Lead, setting: str = "") -> Said:
     if conclusion.state != "found":
         verdict = "are level on" if conclusion.state == "absent" else "cannot be told apart on"
         sentence = f"{a} and {b} {verdict} {what}: {figure(x)} against {figure(y)} {unit}{setting}."
-        return Said(sentence, (("Tie" if conclusion.state == "absent" else "Inconclusive", what),))
+        return Said(sentence, (Tile("Tie" if conclusion.state == "absent" else "Inconclusive", what),))
     loser = b
     if conclusion.winner == a:
         low, high = 1 / high, 1 / low
@@ -147,7 +147,7 @@ def lead(conclusion: Lead, setting: str = "") -> Said:
         amount, sure = f"{figure(x / y)}×", f"{figure(low)}× to {figure(high)}×"
         claim = f"{'decodes' if conclusion.phase == 'decode' else 'reads prompts'} {amount} as fast as {loser} {when}"
     sentence = f"{conclusion.winner} {claim}: {figure(x)} against {figure(y)} {unit}, so likely {sure}{setting}."
-    return Said(sentence, ((amount, f"{conclusion.winner}: {what}"),))
+    return Said(sentence, (Tile(amount, f"{conclusion.winner}: {what}", sure),))
 
 
 def sureness(leads: list[Lead]) -> Iterator[str]:

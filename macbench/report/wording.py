@@ -24,11 +24,11 @@ from macbench.core.conclusions import (
     Wait,
     Winner,
 )
-from macbench.core.metrics import METRICS
+from macbench.core.metrics import METRICS, Metric
 from macbench.core.plan import Point
-from macbench.core.summary import Summary, TargetSummary
+from macbench.core.summary import Interval, Summary, TargetSummary
 from macbench.report import conversations, names, normal_wording, pick_wording, soak_wording
-from macbench.report.said import Said, Tile
+from macbench.report.said import Said, Tile, between
 
 _MOST_SYSTEMS = 8
 _MOST_TILES = 6
@@ -50,8 +50,14 @@ _BEATS = {
 
 def answer(summary: Summary) -> list[str]:
     labels = [target.label for target in summary.targets[:_MOST_SYSTEMS]]
-    said = (_say(conclusion, summary) for conclusion in summary.conclusions if conclusion.scope.label in labels)
-    return [*(sentence for sentence, _ in said if sentence), *_caveats(summary)]
+    sentences, subject = [], None
+    for conclusion in (conclusion for conclusion in summary.conclusions if conclusion.scope.label in labels):
+        if sentence := _say(conclusion, summary).sentence:
+            who = _who(summary, conclusion.scope.label)
+            own = who if sentence.startswith(f"{who} ") else None
+            sentences.append(f"It{sentence.removeprefix(who)}" if own and own == subject else sentence)
+            subject = own
+    return [*sentences, *_caveats(summary)]
 
 
 def tiles(summary: Summary) -> list[Tile]:
@@ -66,14 +72,19 @@ def _target(summary: Summary, label: str | None) -> TargetSummary:
     return next(target for target in summary.targets if target.label == label)
 
 
-def _say(conclusion: Conclusion, summary: Summary) -> Said:
-    who = names.system(_target(summary, conclusion.scope.label))
-    own = (point for point in summary.points if point.label == conclusion.scope.label)
+def _who(summary: Summary, label: str) -> str:
+    who = names.system(_target(summary, label))
+    own = (point for point in summary.points if point.label == label)
     if not any(codes.REMOTE.among(point.findings) for point in own):
         who += f" ({summary.machine.chip}{' CPU' if codes.CPU_RUN.among(summary.findings) else ''})"
+    return who
+
+
+def _say(conclusion: Conclusion, summary: Summary) -> Said:
+    who = _who(summary, conclusion.scope.label)
     match conclusion:
         case Speed():
-            return _speed(conclusion, who)
+            return _speed(conclusion, who, summary)
         case Usual():
             return normal_wording.usual(conclusion, summary)
         case Suite():
@@ -106,7 +117,7 @@ def _say(conclusion: Conclusion, summary: Summary) -> Said:
             assert_never(conclusion)
 
 
-def _speed(speed: Speed, who: str) -> Said:
+def _speed(speed: Speed, who: str, summary: Summary) -> Said:
     if speed.state == "undetermined":
         return Said(f"No valid speed was measured for {who}.")
     if speed.state == "absent":
@@ -117,9 +128,11 @@ def _speed(speed: Speed, who: str) -> Said:
         metric, rough = METRICS[entry.metric], entry.estimated and entry.metric != "ttft_ms"
         amount = f"{'about ' if rough else ''}{metric.spelt(entry.value)}"
         deeds.setdefault(entry.params, []).append(_DOES[entry.metric].format(amount))
-        shown.append(
-            (f"{'~' if rough else ''}{metric.show(entry.value)}", f"{metric.title}, {entry.params.describe()}")
-        )
+        point = next(p for p in summary.points if (p.label, p.params) == (speed.scope.label, entry.params))
+        rate = getattr(point, entry.metric, None)
+        interval = between(rate.low, rate.high, figure) if isinstance(rate, Interval) else ""
+        value = f"{'~' if rough else ''}{metric.show(entry.value)}"
+        shown.append(Tile(value, f"{metric.title}, {entry.params.describe()}", interval))
     clauses = [f"{names.listed(own)} ({names.workloads([point])})" for point, own in deeds.items()]
     return Said(f"{who} {'; it '.join(clauses)}.", tuple(shown))
 
@@ -128,7 +141,7 @@ def _suite(suite: Suite, who: str, name: str | None) -> Said:
     if suite.state != "found":
         return Said(f"{who} has no score on {name}, which needs every point to be valid.")
     means = f"TTFT {millis(suite.ttft_ms)} and {figure(suite.decode_tps)} tokens/s"
-    shown = (figure(suite.decode_tps), f"decode tok/s, {name}"), (millis(suite.ttft_ms), f"TTFT, {name}")
+    shown = Tile(figure(suite.decode_tps), f"decode tok/s, {name}"), Tile(millis(suite.ttft_ms), f"TTFT, {name}")
     return Said(f"{who} scores {means} on {name} (geometric means).", shown)
 
 
@@ -137,7 +150,7 @@ def _score(score: Score, who: str) -> Said:
     if score.value is None:
         return Said(f"{who} has no valid score on {task}.")
     sentence = f"{who} scores {score.value:.0%} ({score.low:.0%} to {score.high:.0%}) on {task}."
-    return Said(sentence, ((f"{score.value:.0%}", f"on {task}"),))
+    return Said(sentence, (Tile(f"{score.value:.0%}", f"on {task}", between(score.low, score.high, "{:.0%}".format)),))
 
 
 def _context(context: Context, who: str) -> Said:
@@ -146,7 +159,7 @@ def _context(context: Context, who: str) -> Said:
     if context.state == "absent":
         return Said(f"{who} is below RULER's bar of {context.bar:.1%} even at the shortest length tried.")
     sentence = f"{who} keeps a RULER-style score above {context.bar:.1%} up to {context.tokens:,} tokens."
-    return Said(sentence, ((f"{context.tokens:,}", "tokens of effective context"),))
+    return Said(sentence, (Tile(f"{context.tokens:,}", "tokens of effective context"),))
 
 
 def _winner(result: Winner, summary: Summary) -> Said:
@@ -160,11 +173,11 @@ def _winner(result: Winner, summary: Summary) -> Said:
         lead = "On this CPU, " if codes.CPU_RUN.among(summary.findings) else ""
     what = f"{metric.noun}, {names.listed([point.describe() for point in result.scope.workloads])}"
     if result.state == "absent":
-        return Said(f"{lead}{a} and {b} tie on {metric.noun} ({where}).", (("Tie", what),))
+        return Said(f"{lead}{a} and {b} tie on {metric.noun} ({where}).", (Tile("Tie", what),))
     if result.state == "undetermined":
         advice = f"--trials {result.trials_needed} should" if result.trials_needed else "more --trials may"
         sentence = f"winner yet on {metric.noun} between {a} and {b} ({where}); {advice} settle it."
-        return Said(f"{lead}no {sentence}" if lead else f"No {sentence}", (("Inconclusive", what),))
+        return Said(f"{lead}no {sentence}" if lead else f"No {sentence}", (Tile("Inconclusive", what),))
     loser, values = (b, result.values) if result.winner == a else (a, [pair[::-1] for pair in result.values])
     if metric.higher_is_better:
         amounts = [f"{figure(factor)}×" for factor in sorted(best / other for best, other in values)]
@@ -174,7 +187,20 @@ def _winner(result: Winner, summary: Summary) -> Said:
     against = ", and ".join(f"{metric.show(best)} against {metric.spelt(other)}" for best, other in values[:2])
     claim = f"{result.winner} {_BEATS[metric.name].format(amount)} {loser}"
     sentence = f"{lead}{claim}: {against} ({where})." if len(values) <= 2 else f"{lead}{claim} ({where})."
-    return Said(sentence, ((amount if metric.higher_is_better else f"{amount} less", f"{result.winner}: {what}"),))
+    value = amount if metric.higher_is_better else f"{amount} less"
+    return Said(sentence, (Tile(value, f"{result.winner}: {what}", _margin(result, metric, summary)),))
+
+
+def _margin(result: Winner, metric: Metric, summary: Summary) -> str:
+    """The interval of a win on one workload, from the winner's side."""
+    scope = result.scope
+    own = [c for c in summary.comparisons if c.b == scope.against and [c.params] == scope.workloads]
+    if not own or not (ratio := own[0].metrics[metric.name]).low or not ratio.high:
+        return ""
+    low, high = (ratio.low, ratio.high) if result.winner == scope.against else (1 / ratio.high, 1 / ratio.low)
+    if metric.higher_is_better:
+        return f"{figure(low)}× to {figure(high)}×"
+    return f"{1 - high:.0%} to {1 - low:.0%}"
 
 
 def _lead(lead: Lead, summary: Summary) -> Said:
@@ -216,7 +242,7 @@ def _caveats(summary: Summary) -> Iterator[str]:
         yield (
             f"{'All' if summary.targets[2:] else 'Both'} sides hold numerically identical "
             f"{names.precision(summary.targets[0])} weights, so this compares "
-            "the engines alone. Each stores them and rounds in its own way, so bits and KL may differ a little."
+            "the engines alone."
         )
 
 
@@ -231,7 +257,7 @@ def _holds(holds: Holds, who: str) -> Said:
     reach = names.load(lowest, holds.load) + (", the highest load measured" if at_least else "")
     total = f", at {figure(holds.output_tps)} tokens/s in all" if holds.output_tps else ""
     unit = "requests/s" if lowest.rate else "at once"
-    tile = f"{'≥' if at_least else ''}{holds.load:g}", f"{unit} within the SLO, {names.sizes(lowest)}"
+    tile = Tile(f"{'≥' if at_least else ''}{holds.load:g}", f"{unit} within the SLO, {names.sizes(lowest)}")
     return Said(f"{who} holds {slo} up to {reach}{total} ({names.sizes(lowest)}).", (tile,))
 
 
@@ -246,6 +272,6 @@ def _knee(knee: Knee, who: str) -> Said:
     else:
         verdict = "the loads measured cannot place the knee"
     peak = f"{figure(knee.peak_tps)} tokens/s with {names.load(point, knee.peak_load)} ({names.sizes(point)})"
-    tile = figure(knee.peak_tps), f"tokens/s in all at best, {names.sizes(point)}"
+    tile = Tile(figure(knee.peak_tps), f"tokens/s in all at best, {names.sizes(point)}")
     verb = "peaks at" if knee.state == "found" else "reaches"
     return Said(f"{who} {verb} {peak}; {verdict}.", (tile,))
