@@ -124,7 +124,10 @@ def test_a_conversation_reuses_each_earlier_turn(tiny_model, backend):
     turns = measure(tiny_model(), backend=backend, preset="agent", prompt_tokens=128, turns=3, threads=1)["points"][0][
         "turns"
     ]
-    assert [turn["cached_tokens"] for turn in turns] == [0, turns[0]["prompt_tokens"], turns[1]["prompt_tokens"]]
+    cached = [turn["cached_tokens"] for turn in turns]
+    # The second turn appends to the first, and the third replaces the second's last message.
+    assert cached == [turn["planned_tokens"] for turn in turns] and cached[:2] == [0, turns[0]["prompt_tokens"]]
+    assert cached[1] < cached[2] < turns[1]["prompt_tokens"]
 
 
 def test_a_context_walk_scores_and_says_why_it_stopped(tiny_model):

@@ -1,6 +1,7 @@
 """The tag at the start of each prompt, which keeps it out of any cache."""
 
-from itertools import count, product
+from itertools import count, groupby, product, zip_longest
+from operator import itemgetter
 from random import Random
 
 from macbench.workloads.sources.sizer import PromptSizer
@@ -20,7 +21,11 @@ class Openings:
         if sizer.exact:
             single = [pair for pair in pairs if sizer.count(pair) == 1 and sizer.count(f"{pair}0{pair}:") == 4]
             pairs = single if len(single) >= 32 else pairs
-        self._firsts, self._lasts = random.sample(pairs, len(pairs)), random.sample(pairs, len(pairs))
+        # Neighbours differ in their first letter, for tokenizers that take letters one by one.
+        shuffled = sorted(random.sample(pairs, len(pairs)), key=itemgetter(0))
+        by_letter = [list(own) for _, own in groupby(shuffled, itemgetter(0))]
+        self._firsts = [pair for row in zip_longest(*by_letter) for pair in row if pair]
+        self._lasts = random.sample(pairs, len(pairs))
         self._serial = count(random.randrange(10 * len(pairs) ** 2))
 
     def next(self) -> str:
