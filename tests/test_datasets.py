@@ -32,6 +32,11 @@ TWO_PROMPTS = {
     "columns-as-lists.json": FRAME.to_dict("list"),
     "named.json": {"name": "ours", "version": 2, "tags": ["a", "b"], "prompts": [ONE, TWO]},
     "any-key.json": {"version": 2, "authors": ["x"], "cases": RECORDS},
+    "any-key-of-texts.json": {"version": 2, "tags": ["a", "b"], "cases": [ONE, TWO]},
+    "titled.txt": "Our set, second draft\n\n" + FRAME.to_csv(sep="\t", index=False),
+    "headed.txt": f"Prompt\n{ONE}\n{TWO}\n",
+    "ruled.md": FRAME.to_csv(sep="|", index=False).replace("\n", "\n---|:---\n", 1),
+    "python.csv": pd.DataFrame({"prompt": [[{"role": "user", "content": text}] for text in (ONE, TWO)]}).to_csv(),
     "nested.json": {"result": {"count": 2, "items": RECORDS}},
     "viewer.json": {"features": [{"name": "prompt"}], "rows": [{"row_idx": 0, "row": row} for row in RECORDS]},
     "nan.json": [row | {"score": float("nan")} for row in RECORDS],
@@ -107,6 +112,15 @@ AGENTS = {
             ],
         }
     },
+    "gemini": {
+        "systemInstruction": {"parts": [{"text": "Be brief."}]},
+        "tools": [{"functionDeclarations": [TOOL]}],
+        "contents": [
+            {"parts": [{"text": ONE}]},
+            {"role": "model", "parts": [{"functionCall": {"name": "timetable", "args": {"day": "monday"}}}]},
+            {"role": "user", "parts": [{"functionResponse": {"name": "timetable", "response": PASSAGE}}]},
+        ],
+    },
     "sharegpt": {
         "system": "Be brief.",
         "tools": json.dumps([TOOL]),
@@ -132,9 +146,19 @@ def test_tools_calls_and_results_are_read_alike_from_each_protocol(tmp_path, lay
         ({"question": ONE, "choices": ["3,500", "4"]}, [said("user", f"{ONE}\n\n3,500\n4")]),
         ({"instruction": ONE, "output": "x", "text": f"{PASSAGE} {ONE} x"}, [said("user", ONE)]),
         ({"system_prompt": PASSAGE, "question": ONE}, [said("system", PASSAGE), said("user", ONE)]),
-        (
-            {"instruction": ONE, "input": "", "history": [[TWO, PASSAGE]]},
-            [said("user", TWO), said("assistant", PASSAGE), said("user", ONE)],
+        ({"question": ONE, "context": [["Ferry", [PASSAGE]]]}, [said("user", f"{ONE}\n\nFerry\n{PASSAGE}")]),
+        ({"query": ONE, "documents": [{"id": 4, "text": PASSAGE}]}, [said("user", f"{ONE}\n\n{PASSAGE}")]),
+        ({"context": PASSAGE, "questions": [ONE]}, [said("user", f"{ONE}\n\n{PASSAGE}")]),
+        *(
+            (
+                {"instruction": ONE, "input": ""} | past,
+                [said("user", TWO), said("assistant", PASSAGE), said("user", ONE)],
+            )
+            for past in (
+                {"history": [[TWO, PASSAGE]]},
+                {"history": [TWO, PASSAGE]},
+                {"chat_history": [{"bot": PASSAGE, "user": TWO}]},
+            )
         ),
     ],
 )
@@ -143,10 +167,11 @@ def test_context_system_text_and_history_are_sent(tmp_path, record, messages):
     assert (bodies[0]["messages"], list(findings)) == (messages, ["dataset"])
 
 
-@pytest.mark.parametrize("notes", [PASSAGE, [{"body": PASSAGE}], PASSAGE.split(". ")])
-def test_text_that_is_left_out_is_named_with_its_share(tmp_path, notes):
-    message = read(tmp_path, "a.jsonl", {"prompt": ONE, "id": "f" * 400, "briefing": notes})[1]["text_unsent"]
-    assert "`briefing`" in message and 88 <= int(message.partition("%")[0]) <= 92
+@pytest.mark.parametrize("key", ["briefing", "tool_outputs"])
+@pytest.mark.parametrize("notes", [PASSAGE, [{"body": PASSAGE}], PASSAGE.split(". "), "GATC" * 60])
+def test_text_that_is_left_out_is_named_with_its_share(tmp_path, key, notes):
+    message = read(tmp_path, "a.jsonl", {"prompt": ONE, "id": "f" * 400, key: notes})[1]["text_unsent"]
+    assert f"`{key}`" in message and 88 <= int(message.partition("%")[0]) <= 92
 
 
 @pytest.mark.parametrize(

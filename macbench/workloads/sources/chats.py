@@ -1,5 +1,6 @@
 """Conversations and tools as OpenAI, Anthropic, Gemini and ShareGPT write them, read by role and not by position."""
 
+import ast
 import contextlib
 import json
 import unicodedata
@@ -18,7 +19,7 @@ _NAMES: dict[Role, tuple[str, ...]] = {
     "assistant": ("gpt", "chatgpt", "assistant", "bing", "bard", "model", "bot", "ai"),
     "tool": ("tool", "function", "observation", "ipython", "tool_response", "function_response"),
 }
-_ROLES = {name: role for role, names in _NAMES.items() for name in names}
+ROLES = {name: role for role, names in _NAMES.items() for name in names}
 _CALLS = ("function_call", "tool_call", "tool_use", "custom_tool_call")
 _RESULTS = ("function_call_output", "tool_result", "custom_tool_call_output")
 
@@ -34,6 +35,9 @@ def text_of(value: Any) -> str:
 
 def parsed(value: Any) -> Any:
     """The list or object that a cell or a string holds as JSON, or else the value itself."""
+    if isinstance(value, str) and value.startswith("[{'"):  # as pandas writes turns into a CSV file
+        with contextlib.suppress(ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
+            return json.loads(json.dumps(ast.literal_eval(value)))
     if isinstance(value, str) and value.lstrip().startswith(("[", "{")):
         with contextlib.suppress(ValueError, RecursionError):
             return json.loads(value)
@@ -79,7 +83,8 @@ def asked(messages: list[Message]) -> list[Message]:
 
 def _messages(turn: dict[str, Any]) -> Iterator[Message]:
     kind = turn.get("type")
-    name = unicodedata.normalize("NFKC", str(turn.get("from") or turn.get("role") or kind)).strip(" .:").lower()
+    unnamed = "user" if "parts" in turn else kind  # Gemini's default
+    name = unicodedata.normalize("NFKC", str(turn.get("from") or turn.get("role") or unnamed)).strip(" .:").lower()
     content = turn.get("value", turn.get("content", turn.get("parts", turn.get("text"))))
     if name in _CALLS:
         call = turn if kind in _CALLS else parsed(content)
@@ -88,22 +93,25 @@ def _messages(turn: dict[str, Any]) -> Iterator[Message]:
     elif name in _RESULTS:
         call_id = text_of(turn.get("call_id") or turn.get("tool_use_id"))
         yield Message("tool", _result(turn.get("output", content)), tool_call_id=call_id)
-    elif _ROLES.get(name) == "tool":
+    elif ROLES.get(name) == "tool":
         call_id, tool = text_of(turn.get("tool_call_id")), text_of(turn.get("name"))
         yield Message("tool", _result(content), tool_call_id=call_id, name=tool or None)
-    elif name in _ROLES:
-        yield from _spoken(_ROLES[name], content, turn)
+    elif name in ROLES:
+        yield from _spoken(ROLES[name], content, turn)
     elif name != "reasoning":  # sealed by the service that wrote it
         raise Skip("a turn whose role is missing or unknown")
 
 
 def _spoken(role: Role, content: Any, turn: dict[str, Any]) -> Iterator[Message]:
-    """Anthropic keeps calls, results and thinking among the blocks of a turn; OpenAI keeps them beside it."""
+    """Anthropic and Gemini keep calls, results and thinking among the blocks of a turn; OpenAI keeps them beside it."""
     blocks = [block for block in _listed(content) if isinstance(block, dict)]
     for block in blocks:
         if block.get("type") in _RESULTS:
             yield from _messages(block)
+        elif isinstance(result := block.get("functionResponse"), dict):
+            yield Message("tool", _result(result.get("response")))
     calls = [block for block in blocks if block.get("type") in _CALLS]
+    calls += [block["functionCall"] for block in blocks if "functionCall" in block]
     calls += _listed(parsed(turn.get("tool_calls") or turn.get("function_call")))
     thinking = text_of(turn.get("reasoning_content") or [block.get("thinking") for block in blocks])
     text = text_of(content)
@@ -129,7 +137,7 @@ def _call(call: Any) -> ToolCall:
     if not isinstance(call, dict):
         return ToolCall("", Invocation("tool", _as_json({"input": call})))
     function = call["function"] if isinstance(call.get("function"), dict) else call
-    arguments = function.get("arguments", function.get("input", {}))
+    arguments = function.get("arguments", function.get("input", function.get("args", {})))
     invocation = Invocation(text_of(function.get("name")) or "tool", _as_json(arguments))
     return ToolCall(text_of(call.get("call_id") or call.get("id")), invocation)
 
@@ -137,7 +145,8 @@ def _call(call: Any) -> ToolCall:
 def tools_of(value: Any) -> tuple[Tool, ...]:
     """Those with a name. A service's built-in tools have none, and no text to send."""
     tools = []
-    for entry in _listed(parsed(value)):
+    groups = [entry for entry in _listed(parsed(value)) if isinstance(entry, dict)]
+    for entry in (own for group in groups for own in _listed(group.get("functionDeclarations", group))):
         given = entry.get("function") or entry if isinstance(entry, dict) else None
         if isinstance(given, dict) and given.get("name"):
             schema, strict = parsed(given.get("parameters", given.get("input_schema"))), given.get("strict")

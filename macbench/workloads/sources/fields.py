@@ -17,13 +17,17 @@ PROMPT_KEYS = (
     *("prompt", "prompts", "instruction", "question", "text", "input", "query", "content"),
     *("turns", "text_input", "inputs", "problem", "user_prompt", "instructions"),
 )
-CONTEXT_KEYS = ("input", "context", "passage", "article", "document", "choices", "options")
+PASSAGE_KEYS = ("context", "contexts", "passage", "passages", "article", "document", "documents")
+CONTEXT_KEYS = ("input", *PASSAGE_KEYS, "choices", "options")
+_HISTORY_KEYS = ("history", "chat_history", "conversation_history")
 _SYSTEM_KEYS = ("system", "system_prompt", "system_message", "system_instruction", "systeminstruction", "instructions")
 _ENVELOPES = ("body", "params", "request", "row")  # of batch files, request logs and Hugging Face's viewer
 _ANSWER_KEY = re.compile(
     "answer|respons|reply|output|completion|reference|solution|target|label|chosen|rejected|summary|highlights|expected"
 )
-_PROSE = re.compile(r"\s|[^\x00-\x7f]|^data:")  # or a picture, as against an id or an address
+_INPUT_KEY = re.compile("tool|function|context|histor|conversation|doc|passage|previous")  # as in `tool_outputs`
+_NAME = re.compile(r"[-\da-f]+|\w+://[!-~]+|[!-~]{0,200}", re.I | re.A)  # an id or an address, as against text
+_SEALED = ("encrypted_content", "signature", "thoughtSignature")  # only the service that wrote them can read them
 _LEAST_CHARACTERS = 60  # anything shorter is a label
 
 
@@ -56,7 +60,7 @@ def conversation(row: Row, merge: bool = True) -> list[Message]:
     system = [Message("system", text) for text in _texts(row, _SYSTEM_KEYS, key, turns)]
     if turns and turns[-1].role == "user" and not holds_turns:
         turns[-1] = Message("user", "\n\n".join([turns[-1].content, *_texts(row, CONTEXT_KEYS, key, turns)]))
-    messages = [*system, *_history(chats.parsed(row.get("history"))), *turns]
+    messages = [*system, *(turn for name in _HISTORY_KEYS for turn in _history(chats.parsed(row.get(name)))), *turns]
     # Many templates take one system message only.
     while len(messages) > 1 and messages[0].role == messages[1].role == "system" and (merge or system):
         messages[:2] = [Message("system", f"{messages[0].content}\n\n{messages[1].content}")]
@@ -65,7 +69,7 @@ def conversation(row: Row, merge: bool = True) -> list[Message]:
 
 def _texts(row: Row, keys: tuple[str, ...], used: str, turns: list[Message]) -> list[str]:
     """The text of those fields, less any that the turns already hold."""
-    texts = dict.fromkeys(chats.text_of(row.get(key)) for key in keys if key != used)
+    texts = dict.fromkeys(_all_text(row.get(key)) for key in keys if key != used)
     said = [turn.content for turn in turns]
     return [
         text
@@ -74,16 +78,35 @@ def _texts(row: Row, keys: tuple[str, ...], used: str, turns: list[Message]) -> 
     ]
 
 
+def _all_text(value: Any, depth: int = 0) -> str:
+    """Passages come in lists, with titles, and in lists of those."""
+    if depth > 4 or not isinstance(value, dict | list):
+        return chats.text_of(value)
+    if isinstance(value, dict) and value.keys() & {"text", "parts", "type"}:
+        return chats.text_of(value)
+    parts = value.values() if isinstance(value, dict) else value
+    return "\n".join(filter(None, (_all_text(part, depth + 1) for part in parts)))
+
+
 def _history(entries: Any) -> list[Message]:
+    """Turns, or else exchanges of a question and then its answer."""
     if not isinstance(entries, list):
         return []
     if all(map(chats.is_turn, entries)):
         return chats.conversation(entries)
-    pairs = [entry for entry in entries if isinstance(entry, list) and len(entry) == 2]
+    if all(isinstance(entry, str) for entry in entries):
+        entries = [entries[start : start + 2] for start in range(0, len(entries), 2)]
+    pairs = [_exchange(entry) if isinstance(entry, dict) else entry for entry in entries]
     turns = []
-    for question, answer in pairs:
+    for question, answer in (pair for pair in pairs if isinstance(pair, list) and len(pair) == 2):
         turns += [{"role": "user", "content": question}, {"role": "assistant", "content": answer}]
     return chats.conversation(turns)
+
+
+def _exchange(entry: Row) -> list[Any]:
+    asked = [key for key in entry if chats.ROLES.get(key) == "user" or key in PROMPT_KEYS]
+    answered = [key for key in entry if chats.ROLES.get(key) == "assistant" or _ANSWER_KEY.search(key)]
+    return [entry[asked[0]], entry[answered[0]]] if asked and answered else []
 
 
 def item(row: Row, merge: bool = True) -> Item:
@@ -102,10 +125,12 @@ def coverage(row: Row, sent: Item) -> tuple[int, Counter[str]]:
     unsent = Counter[str]()
     for key, value in row.items():
         texts = [
-            text for text in _strings(value) if text not in whole and _PROSE.search(text) and text not in accounted
+            text
+            for text in _strings(value)
+            if text not in whole and not _NAME.fullmatch(text) and text not in accounted
         ]
         size = sum(len(text) for text in texts if len(opening) < 16 or opening not in text)
-        if size >= _LEAST_CHARACTERS and not _ANSWER_KEY.search(key):
+        if size >= _LEAST_CHARACTERS and (_INPUT_KEY.search(key) or not _ANSWER_KEY.search(key)):
             unsent[key] = size
     return sum(map(len, parts)), unsent
 
@@ -115,7 +140,7 @@ def _strings(value: Any) -> Iterator[str]:
     while pending:
         part = chats.parsed(pending.pop())
         if isinstance(part, dict):
-            pending += part.values()
+            pending += (field for key, field in part.items() if key not in _SEALED)
         elif isinstance(part, list | tuple):
             pending += part
         elif isinstance(part, str):

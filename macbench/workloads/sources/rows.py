@@ -18,7 +18,8 @@ _SMALL_BYTES = 4_000_000
 _PACKED = (b"PK\x03\x04", b"\x1f\x8b", b"\xd0\xcf\x11\xe0", b"%PDF", b"{\\rt", b"\x28\xb5\x2f\xfd")
 _IMPOSTORS = {
     r"version https://git-lfs": "a Git LFS pointer, not the data. Fetch the data with `git lfs pull`.",
-    r"(<(\?xml|!--)[^>]*>\s*)*<(!doctype html|html|head|body)\b": (
+    r"/annex/objects/": "a git-annex pointer, not the data. Fetch the data with `git annex get`.",
+    r"(<(\?xml|!--)[^>]*>\s*)*<(!doctype html|html|head|body|meta)\b": (
         "a web page (HTML), not the data. Download it again by its raw link, signed in if need be."
     ),
     r"<\?xml": "XML. Save it as JSON, JSONL, CSV, text or Parquet.",
@@ -55,7 +56,7 @@ def _values(path: Path) -> Iterator[Any]:
         start, suffix = _opening(file, path), path.suffix.lower()
         small = path.stat().st_size <= _SMALL_BYTES
         named_json = suffix in (".json", ".jsonl", ".ndjson")
-        if suffix in (".csv", ".tsv") or (not named_json and tables.is_header(start.partition("\n")[0])):
+        if suffix in (".csv", ".tsv") or (not named_json and tables.has_header(start)):
             yield from tables.read(_lines(file, path), path, MAX_RECORD_CHARACTERS)
         elif small and (document := _document(path, start)) is not None:
             yield from _elements(document)
@@ -110,7 +111,9 @@ def _document(path: Path, start: str) -> Any:
 
 def _elements(document: Any) -> list[Any]:
     one_conversation = isinstance(document, list) and document and all(map(_is_bare_turn, document))
-    return document if isinstance(document, list) and not one_conversation else [document]
+    if isinstance(document, list) and not one_conversation:
+        return document
+    return [wrappers.with_prompts_named(document)]
 
 
 def _is_bare_turn(value: Any) -> bool:

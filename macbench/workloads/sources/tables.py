@@ -17,12 +17,23 @@ _MMLU_COLUMNS = ["question", "a", "b", "c", "d", "answer"]
 _SEPARATORS = ",;\t|"
 _NAME = re.compile(r"([^\W\d]|#)[\w.()#/%-]*( [\w.()#/%-]+){0,3}|")
 _QUOTED = re.compile(r'"([^"]*(?:""[^"]*)*)"[,;\s]*')
+_RULE = re.compile(r"(:?-{3,}:?)?")  # under the header of a Markdown table
 _LINES_SEARCHED = 24
+_TITLE_LINES = 4
 
 
-def is_header(line: str) -> bool:
-    """Whether the first line of a text file names columns."""
-    return any(_names_columns(_cells(line, separator)) for separator in _SEPARATORS)
+def has_header(start: str) -> bool:
+    """Whether a text file opens with the names of columns, perhaps under a title."""
+    lines = start.split("\n", _LINES_SEARCHED)[:_LINES_SEARCHED]
+    if lines[0].strip().lower() in PROMPT_KEYS and any(map(str.strip, lines[1:])):
+        return True
+    return any(
+        # Further down, only a row as wide below it tells a header from a short prompt.
+        not number or (", " not in line and _heads(lines[number:], separator))
+        for number, line in enumerate(lines[: _TITLE_LINES + 1])
+        for separator in _SEPARATORS
+        if _names_columns(_cells(line, separator))
+    )
 
 
 def _cells(line: str, separator: str) -> list[str]:
@@ -61,7 +72,7 @@ def _header(lines: list[str], path: Path) -> tuple[list[str], str, int]:
 
 def _heads(lines: list[str], separator: str) -> bool:
     """Whether the first line is a row of names, with a row as wide below it."""
-    names, *below = islice(csv.reader(filter(str.strip, lines), delimiter=separator), 2)
+    names, *below = islice(csv.reader((line[:65536] for line in lines if line.strip()), delimiter=separator), 2)
     named = sum(map(bool, names)) > 1 and all(_NAME.fullmatch(name.strip()) for name in names)
     return named and [len(row) for row in below] == [len(names)]
 
@@ -83,7 +94,7 @@ def read(lines: Iterator[str], path: Path, most_characters: int) -> Iterator[dic
             cells = [cell.rstrip(" \t\xa0") for cell in row]
             if any(cells[len(header) :]):
                 yield Skip("more cells than the header has")
-            elif any(cell.strip() for cell in cells) and [cell.strip().lower() for cell in cells] != header:
+            elif not all(map(_RULE.fullmatch, bare := [cell.strip().lower() for cell in cells])) and bare != header:
                 yield dict(zip(header, cells, strict=False))
     except csv.Error as error:
         raise InputError(f"{path} is not valid CSV ({error}). Check its quotes, or export it again.") from None

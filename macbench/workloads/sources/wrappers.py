@@ -18,6 +18,18 @@ def is_record(value: Any) -> bool:
     return isinstance(value, str) or (isinstance(value, list) and any(map(chats.is_turn, value)))
 
 
+def with_prompts_named(document: Any) -> Any:
+    """A whole file whose only list of sentences has a name of its author's own. In a record, that might be anything."""
+    if not isinstance(document, dict) or is_record(document) or _inside(document):
+        return document
+    lists = [field for field in document.values() if isinstance(field, list) and field and all(map(_is_prose, field))]
+    return document | {"prompts": lists[0]} if len(lists) == 1 else document
+
+
+def _is_prose(value: Any) -> bool:
+    return isinstance(value, str) and (" " in value or not value.isascii())
+
+
 def records(value: Any, depth: int = 0) -> Iterator[Any]:
     inner = _inside(value) if isinstance(value, dict) and depth < _MOST_DEPTH else None
     if inner is None:
@@ -36,10 +48,10 @@ def _inside(value: dict[str, Any]) -> list[Any] | None:
         return [dict(zip(names, cells, strict=False)) for cells in row["data"] if isinstance(cells, list)]
     if key := fields.prompt_key(row):
         return _by_column(row, key)
-    if is_record(value):
-        return None
     lists = {key: field for key, field in row.items() if isinstance(field, list) and field and is_record(field[0])}
     named = [field for key, field in lists.items() if key in _LIST_KEYS]
+    if is_record(value) and not named:
+        return None
     structured = [field for field in lists.values() if not isinstance(field[0], str)]
     if chosen := named or structured or (list(lists.values()) if len(row) == 1 else []):
         return [_under(row, entry) for entry in chain.from_iterable(chosen)]
@@ -49,8 +61,8 @@ def _inside(value: dict[str, Any]) -> list[Any] | None:
 
 
 def _under(wrapper: dict[str, Any], entry: Any) -> Any:
-    """An entry with the system text and the tools that its wrapper gives to all."""
-    shared = {key: wrapper[key] for key in ("system", "system_prompt", "tools") if key in wrapper}
+    """An entry with the system text, context and tools that its wrapper gives to all."""
+    shared = {key: wrapper[key] for key in ("system", "system_prompt", "tools", *fields.PASSAGE_KEYS) if key in wrapper}
     if isinstance(entry, str):
         return shared | {"prompt": entry}
     return shared | entry if isinstance(entry, dict) else entry
