@@ -4,7 +4,6 @@ import shlex
 import shutil
 
 import pytest
-import typer.main
 from helpers import codes, honest, measure, scripted
 from test_config import plan
 
@@ -67,7 +66,7 @@ def test_bad_sides_are_refused(flags, message):
 def test_the_stored_command_gives_the_same_sides():
     flags = {"backend": "llama-server", "threads": [1, 2], "server_args": ["", "-a 'b c'"], "draft_model": "none"}
     made = plan("compare", extra_body={"stop": "é"}, label="mine", **flags)
-    command = typer.main.get_command(main.app).commands["compare"]
+    command = main.app.commands["compare"]
     parsed = command.make_context("compare", shlex.split(made.command)[2:]).params
     assert plan("compare", **{name: value for name, value in parsed.items() if value}).targets == made.targets
 

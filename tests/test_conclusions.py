@@ -5,9 +5,9 @@ import shutil
 from itertools import cycle
 
 import pytest
+from click.testing import CliRunner
 from helpers import ROOT, codes
 from msgspec.structs import replace
-from typer.testing import CliRunner
 from virtual import VirtualBackend, simulate
 
 import macbench

@@ -5,7 +5,6 @@ import shlex
 
 import generate_docs
 import pytest
-import typer.main
 from helpers import ROOT, cli
 from msgspec.structs import replace
 from virtual import MACHINE
@@ -29,7 +28,7 @@ COMMANDS = [match for block in blocks("sh") for match in re.findall(r"(?m)^(?:sc
 @pytest.mark.parametrize("line", COMMANDS)
 def test_each_command_parses_and_gives_a_plan(line):
     name, *arguments = shlex.split(line, comments=True)
-    given = typer.main.get_command(main.app).commands[name].make_context(name, arguments).params
+    given = main.app.commands[name].make_context(name, arguments).params
     assert given.keys() & {"as_json", "archive"}
     if name in measure.HELP:
         flags = config.check_flags({key: value for key, value in given.items() if key in OPTIONS and value})

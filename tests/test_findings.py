@@ -5,9 +5,9 @@ import re
 
 import msgspec
 import pytest
+from click.testing import CliRunner
 from helpers import ROOT, codes, honest, measure, scripted
 from msgspec.structs import replace
-from typer.testing import CliRunner
 from virtual import MACHINE, VirtualBackend, simulate
 
 import macbench

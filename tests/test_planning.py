@@ -204,7 +204,7 @@ def test_a_report_on_standard_output_holds_no_home(monkeypatch):
 
 def test_an_interrupt_while_importing_gives_no_traceback():
     script = """import os, runpy, sys
-sys.addaudithook(lambda event, details: event == "import" and details[0] == "typer" and os.kill(os.getpid(), 2))
+sys.addaudithook(lambda event, details: event == "import" and details[0] == "click" and os.kill(os.getpid(), 2))
 runpy.run_module("macbench", run_name="__main__")"""
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (130, "macbench: Interrupted.\n")

@@ -10,7 +10,6 @@ import shutil
 
 import jsonschema
 import pytest
-import typer.main
 from helpers import ROOT, cli, honest, scripted
 
 import macbench
@@ -36,7 +35,7 @@ def keys_of(schema, node=None, path=""):
 
 
 def surface(run):
-    commands = typer.main.get_command(main.app).commands
+    commands = main.app.commands
     public = {name: getattr(macbench, name) for name in macbench.__all__}
     functions = {name: value for name, value in public.items() if inspect.isfunction(value)}
     frames = {name: getattr(macbench.load(run), name)() for name in ("points", "requests", "telemetry")}

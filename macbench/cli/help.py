@@ -1,23 +1,31 @@
-"""Help under headings. typer can group options only through rich, whose import would slow `--help` down."""
+"""Help under headings."""
 
 from typing import Any
 
-from typer.core import TyperCommand
+import click
 
 EVERYDAY = "Everyday"
 
 
-class Sectioned(TyperCommand):
-    def format_options(self, ctx: Any, formatter: Any) -> None:
+class Flag(click.Option):
+    def __init__(self, *names: str, heading: str = "Options", **settings: Any) -> None:
+        super().__init__(names, **settings)
+        self.heading = heading
+
+
+class Sectioned(click.Command):
+    def format_arguments(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        """They are the first of the sections."""
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         sections: dict[str, list[tuple[str, str]]] = {"Arguments": [], EVERYDAY: []}
         for parameter in self.get_params(ctx):
             if not (row := parameter.get_help_record(ctx)):
                 continue
-            if parameter.param_type_name == "argument":
-                # Without the Python type that typer puts after the name.
-                heading, row = "Arguments", (row[0].split()[0], row[1])
+            if isinstance(parameter, click.Argument):
+                heading, row = "Arguments", (row[0].strip("[]."), row[1])
             else:
-                heading = getattr(parameter, "rich_help_panel", None) or "Options"
+                heading = parameter.heading if isinstance(parameter, Flag) else "Options"
             sections.setdefault(heading, []).append(row)
         for heading, rows in sections.items():
             if rows:

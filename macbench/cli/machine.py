@@ -5,21 +5,22 @@ import getpass
 import os
 import re
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
-import typer
+import click
 
 from macbench.base import paths, units
 from macbench.base.errors import InputError
+from macbench.cli.help import Sectioned
 from macbench.cli.output import console, print_json
-from macbench.cli.results import AsJson, Out
+from macbench.cli.results import AS_JSON, OUT
 from macbench.core.findings import Finding
 
 
-def power(
-    file: Annotated[Path, typer.Argument(metavar="FILE", help="A powermetrics log, plist or text.")],
-    as_json: AsJson = False,
-) -> None:
+@click.command(cls=Sectioned)
+@click.argument("file", type=Path, help="A powermetrics log, plist or text.")
+@AS_JSON
+def power(file: Path, as_json: bool) -> None:
     """Total the joules in a saved powermetrics log."""
     from macbench.report import terminal
     from macbench.telemetry import power_log
@@ -49,7 +50,9 @@ def power(
     terminal.show_findings(console(stderr=True), totals.findings)
 
 
-def doctor(as_json: AsJson = False) -> None:
+@click.command(cls=Sectioned)
+@AS_JSON
+def doctor(as_json: bool) -> None:
     """Try every sensor and engine, and say how to fix what fails."""
     from macbench.backends.registry import ENGINES
     from macbench.report.terminal import line
@@ -113,25 +116,19 @@ def _catalogue(what: str, out: str | None) -> list[dict[str, Any]]:
     return [{"task": name, "what": about} for name, about in TASKS.items()]
 
 
-def _matching(rows: list[dict[str, Any]], words: list[str]) -> list[dict[str, Any]]:
+def _matching(rows: list[dict[str, Any]], words: tuple[str, ...]) -> list[dict[str, Any]]:
     def text(row: dict[str, Any]) -> str:
         return " ".join(value for value in row.values() if isinstance(value, str)).casefold()
 
     return [row for row in rows if all(word.casefold() in text(row) for word in words)]
 
 
-def listing(
-    what: Annotated[
-        str | None,
-        typer.Argument(metavar="WHAT", help="models, runs, presets, backends, aliases or tasks.", show_default=False),
-    ] = None,
-    words: Annotated[
-        list[str] | None,
-        typer.Argument(metavar="WORD", help="Show only the entries that hold every WORD.", show_default=False),
-    ] = None,
-    as_json: AsJson = False,
-    out: Out = None,
-) -> None:
+@click.command("list", cls=Sectioned)
+@click.argument("what", required=False, help="models, runs, presets, backends, aliases or tasks.")
+@click.argument("words", metavar="[WORD]...", nargs=-1, help="Show only the entries that hold every WORD.")
+@AS_JSON
+@OUT
+def listing(what: str | None, words: tuple[str, ...], as_json: bool, out: str | None) -> None:
     """Show installed models, runs, presets, backends, aliases and tasks."""
     from macbench.cli import models, runs
     from macbench.report import terminal
@@ -140,7 +137,7 @@ def listing(
     kinds = ("presets", "backends", "aliases", "tasks", "models", "runs")
     if what and what not in kinds:
         raise InputError(f"There is no list of {what}. {suggestion(what, kinds)}")
-    found = {kind: _matching(_catalogue(kind, out), words or []) for kind in ([what] if what else kinds)}
+    found = {kind: _matching(_catalogue(kind, out), words) for kind in ([what] if what else kinds)}
     if as_json:
         return print_json(found)
     for index, (kind, rows) in enumerate(found.items()):

@@ -2,54 +2,44 @@
 
 import os
 import sys
-from typing import Annotated
+from typing import Any
 
-import typer
+import click
 
 from macbench.base.errors import InputError, MacbenchError
 from macbench.cli import machine, measure, output, results
-from macbench.cli.help import Sectioned
 
-app = typer.Typer(
-    name="macbench",
-    no_args_is_help=True,
-    add_completion=False,
-    rich_markup_mode=None,
-    pretty_exceptions_enable=False,
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)  # in the order of use, not of the alphabet
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except KeyboardInterrupt:  # which click would turn into exit code 1
+            ctx.exit(130)
+
+
+@click.group(
+    "macbench",
+    cls=_Commands,
+    commands=[
+        *map(measure.command, measure.HELP),
+        results.report,
+        results.diff,
+        results.verify,
+        results.estimate,
+        results.export,
+        machine.power,
+        machine.doctor,
+        machine.listing,
+    ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
-
-
-def _version(asked: bool) -> None:
-    if asked:
-        import importlib.metadata
-
-        print(f"macbench {importlib.metadata.version('macbench')}")
-        raise typer.Exit
-
-
-@app.callback()
-def _root(
-    version: Annotated[
-        bool, typer.Option("--version", callback=_version, is_eager=True, help="Show the version.")
-    ] = False,
-) -> None:
+@click.version_option(package_name="macbench", message="macbench %(version)s", help="Show the version.")
+def app() -> None:
     """Benchmark language models on Apple Silicon. Start with `macbench doctor`, then `macbench run`."""
-
-
-for kind, about in measure.HELP.items():
-    app.command(kind, cls=Sectioned, help=about)(measure.command(kind))
-for function in (
-    results.report,
-    results.diff,
-    results.verify,
-    results.estimate,
-    results.export,
-    machine.power,
-    machine.doctor,
-):
-    app.command(cls=Sectioned)(function)
-app.command("list", cls=Sectioned)(machine.listing)
 
 
 def _fail(message: str, code: int) -> None:

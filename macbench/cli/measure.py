@@ -1,16 +1,15 @@
 """run, compare, soak, sweep and tune: one command with five defaults."""
 
-import inspect
 import os
 import shlex
-from collections.abc import Callable
+import sys
 from typing import TYPE_CHECKING, Any
 
-import typer
+import click
 
-from macbench.cli.help import EVERYDAY
+from macbench.cli.help import EVERYDAY, Flag, Sectioned
 from macbench.cli.output import console, print_json
-from macbench.settings.options import OPTIONS, switch
+from macbench.settings.options import OPTIONS, Option, switch
 
 if TYPE_CHECKING:
     from macbench.core.plan import Kind
@@ -34,62 +33,47 @@ _OWN_EVERYDAY: "dict[Kind, str]" = {
 }
 
 
-def command(kind: "Kind") -> Callable[..., None]:
-    """typer reads a command's flags from its signature, so that is built from the table of options."""
+def command(kind: "Kind") -> click.Command:
+    """Its flags come from the table of options."""
 
     def run(
         preset: Any, config: Any, resume: Any, out: Any, dry_run: bool, as_json: bool, yes: bool, **options: Any
     ) -> None:
-        given = {name: value for name, value in options.items() if value not in (None, False, [])}
+        given = {
+            name: list(value) if isinstance(value, tuple) else value
+            for name, value in options.items()
+            if value not in (None, False, ())
+        }
         if dry_run:
             from macbench.cli import dry
 
             return dry.show(kind, given, preset, config, out, resume, as_json)
-        raise typer.Exit(_measure(kind, given, preset, config, out, resume, as_json, yes))
+        sys.exit(_measure(kind, given, preset, config, out, resume, as_json, yes))
 
-    def parameter(name: str, annotation: Any, default: Any) -> inspect.Parameter:
-        return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, annotation=annotation, default=default)
-
-    def text(flag: str, metavar: str, help: str, many: bool = False, heading: str | None = None) -> inspect.Parameter:
-        option = typer.Option(None, flag, metavar=metavar, help=help, show_default=False, rich_help_panel=heading)
-        return parameter(flag[2:].replace("-", "_"), list[str] | None if many else str | None, option)
-
-    parameters = [
-        parameter(
-            "model",
-            list[str] | None,
-            typer.Argument(None, metavar="MODEL", help=OPTIONS["model"].help, show_default=False),
-        ),
-        text("--preset", "NAME", "A named plan; `macbench list presets` shows them.", heading=_HEADINGS["target"]),
-        text("--config", "FILE", "A plan in YAML, or a Bench360 file.", heading=_HEADINGS["target"]),
-    ]
-    for option in (option for option in OPTIONS.values() if kind in option.commands):
-        heading = _HEADINGS[option.scope]
-        if option.parse is switch:
-            flag = typer.Option(False, option.flag, help=option.help, rich_help_panel=heading)
-            parameters.append(parameter(option.name, bool, flag))
-        else:
-            parameters.append(text(option.flag, option.metavar, option.help, bool(option.many), heading))
-    parameters += [
-        text("--resume", "RUN", "Finish an interrupted run."),
-        text("--out", "DIR", "Where to make the run folder ($MACBENCH_RESULTS, or ./results)."),
-        parameter(
-            "dry_run",
-            bool,
-            typer.Option(False, "--dry-run", help="Show the plan, its commands and downloads, and stop."),
-        ),
-        parameter(
-            "yes", bool, typer.Option(False, "--yes", help="Allow what a config or run folder would run or send.")
-        ),
-        parameter("as_json", bool, typer.Option(False, "--json", help="Print the summary as JSON, and nothing else.")),
+    target = _HEADINGS["target"]
+    flags = [
+        Flag("--preset", metavar="NAME", help="A named plan; `macbench list presets` shows them.", heading=target),
+        Flag("--config", metavar="FILE", help="A plan in YAML, or a Bench360 file.", heading=target),
+        *(_flag(option) for option in OPTIONS.values() if kind in option.commands),
+        Flag("--resume", metavar="RUN", help="Finish an interrupted run."),
+        Flag("--out", metavar="DIR", help="Where to make the run folder ($MACBENCH_RESULTS, or ./results)."),
+        Flag("--dry-run", is_flag=True, help="Show the plan, its commands and downloads, and stop."),
+        Flag("--yes", is_flag=True, help="Allow what a config or run folder would run or send."),
+        Flag("--json", "as_json", is_flag=True, help="Print the summary as JSON, and nothing else."),
     ]
     everyday = f"{_EVERYDAY} {_OWN_EVERYDAY[kind]}".split()
-    for entry in parameters[1:]:
-        if entry.default.param_decls[0] in everyday:
-            entry.default.rich_help_panel = EVERYDAY
-    run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    run.__annotations__ = {entry.name: entry.annotation for entry in parameters}
-    return run
+    for flag in flags:
+        if flag.opts[0] in everyday:
+            flag.heading = EVERYDAY
+    model = click.Argument(["model"], nargs=-1, help=OPTIONS["model"].help)
+    return Sectioned(kind, callback=run, params=[model, *flags], help=HELP[kind])
+
+
+def _flag(option: Option) -> Flag:
+    heading = _HEADINGS[option.scope]
+    if option.parse is switch:
+        return Flag(option.flag, is_flag=True, help=option.help, heading=heading)
+    return Flag(option.flag, metavar=option.metavar, multiple=bool(option.many), help=option.help, heading=heading)
 
 
 def _measure(

@@ -1,24 +1,24 @@
 """Commands that read stored runs."""
 
 import contextlib
+import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, TypeVar
+from typing import TypeVar
 
-import typer
+import click
 
 from macbench.base import units
 from macbench.base.errors import InputError
+from macbench.cli.help import Sectioned
 from macbench.cli.output import console, print_json
 
 T = TypeVar("T")
 _FORMATS = ("html", "png", "md", "text", "csv", "json")
-RunName = Annotated[
-    str, typer.Argument(metavar="RUN", help="A run's folder, archive or --name, or `latest`.", show_default=False)
-]
-AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, and nothing else.")]
-Out = Annotated[str | None, typer.Option(metavar="DIR", help="Where runs are kept ($MACBENCH_RESULTS, or ./results).")]
-Label = Annotated[str | None, typer.Option(metavar="TEXT", help="Which system, if the run measured several.")]
+_RUN = click.argument("run", help="A run's folder, archive or --name, or `latest`.")
+_LABEL = click.option("--label", metavar="TEXT", help="Which system, if the run measured several.")
+AS_JSON = click.option("--json", "as_json", is_flag=True, help="Print JSON, and nothing else.")
+OUT = click.option("--out", metavar="DIR", help="Where runs are kept ($MACBENCH_RESULTS, or ./results).")
 
 
 def _parsed(flag: str, text: str | None, parse: Callable[[str], T]) -> T | None:
@@ -58,20 +58,15 @@ def _beside(run: Path, name: str) -> Path:
     return run / name if run.is_dir() else run.with_name(f"{run.name.partition('.')[0]}-{name}")
 
 
-def report(
-    runs: Annotated[
-        list[str],
-        typer.Argument(metavar="RUN", help="Runs' folders, archives or --names, or `latest`.", show_default=False),
-    ],
-    form: Annotated[
-        str | None, typer.Option("--format", metavar="NAME", help="html, png, md, text, csv or json.")
-    ] = None,
-    output: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Write here; its ending picks the format.")
-    ] = None,
-    as_json: AsJson = False,
-    out: Out = None,
-) -> None:
+@click.command(cls=Sectioned)
+@click.argument(
+    "runs", metavar="RUN...", nargs=-1, required=True, help="Runs' folders, archives or --names, or `latest`."
+)
+@click.option("--format", "form", metavar="NAME", help="html, png, md, text, csv or json.")
+@click.option("--output", "-o", metavar="FILE", type=Path, help="Write here; its ending picks the format.")
+@AS_JSON
+@OUT
+def report(runs: tuple[str, ...], form: str | None, output: Path | None, as_json: bool, out: str | None) -> None:
     """Rebuild the results of one or more runs from their logs."""
     from macbench import api
     from macbench.cli.measure import show
@@ -105,18 +100,22 @@ def report(
         _say(f"Report: {output}", stderr=True)
 
 
+@click.command(cls=Sectioned)
+@click.argument("old", help="The earlier run.")
+@click.argument("new", help="The later run.")
+@click.option("--fail-on-regression", metavar="PERCENT", help="Exit 1 if anything is this much worse, such as 5%.")
+@click.option("--margin", metavar="SHARE", default="2%", help="Differences under this are a tie (2%).")
+@click.option("--run-noise", metavar="SHARE", help="How much a figure varies from run to run by itself (2%).")
+@AS_JSON
+@OUT
 def diff(
-    old: Annotated[str, typer.Argument(metavar="OLD", help="The earlier run.", show_default=False)],
-    new: Annotated[str, typer.Argument(metavar="NEW", help="The later run.", show_default=False)],
-    fail_on_regression: Annotated[
-        str | None, typer.Option(metavar="PERCENT", help="Exit 1 if anything is this much worse, such as 5%.")
-    ] = None,
-    margin: Annotated[str, typer.Option(metavar="SHARE", help="Differences under this are a tie.")] = "2%",
-    run_noise: Annotated[
-        str | None, typer.Option(metavar="SHARE", help="How much a figure varies from run to run by itself (2%).")
-    ] = None,
-    as_json: AsJson = False,
-    out: Out = None,
+    old: str,
+    new: str,
+    fail_on_regression: str | None,
+    margin: str,
+    run_noise: str | None,
+    as_json: bool,
+    out: str | None,
 ) -> None:
     """Say what got faster or slower between two runs."""
     from macbench import api
@@ -140,10 +139,14 @@ def diff(
     terminal.show_findings(console(stderr=True), result.findings)
     for regression in result.regressions:
         _say(f"Regression: {regression}.", "red", stderr=True)
-    raise typer.Exit(bool(result.regressions))
+    sys.exit(1 if result.regressions else 0)
 
 
-def verify(run: RunName, as_json: AsJson = False, out: Out = None) -> None:
+@click.command(cls=Sectioned)
+@_RUN
+@AS_JSON
+@OUT
+def verify(run: str, as_json: bool, out: str | None) -> None:
     """Check a run's hashes and recompute every figure."""
     from macbench import api
     from macbench.analysis import verify as verifier
@@ -166,18 +169,27 @@ def verify(run: RunName, as_json: AsJson = False, out: Out = None) -> None:
             _say("Another release made this run, so only its logs and measured figures were checked.", "dim")
         if result.lacks:
             _say(f"Before publishing it as a Mac's result, it should also have: {'; '.join(result.lacks)}.")
-    raise typer.Exit(not result.ok)
+    sys.exit(0 if result.ok else 1)
 
 
+@click.command(cls=Sectioned)
+@_RUN
+@click.option("--rate", metavar="N", required=True, help="Usual arrivals per second.")
+@click.option("--peak", metavar="N", help="Arrivals per second at the peak.")
+@click.option("--prompt-tokens", metavar="N", help="Your prompts' length (as measured).")
+@click.option("--output-tokens", metavar="N", help="Your answers' length (as measured).")
+@_LABEL
+@AS_JSON
+@OUT
 def estimate(
-    run: RunName,
-    rate: Annotated[str, typer.Option(metavar="N", help="Usual arrivals per second.", show_default=False)],
-    peak: Annotated[str | None, typer.Option(metavar="N", help="Arrivals per second at the peak.")] = None,
-    prompt_tokens: Annotated[str | None, typer.Option(metavar="N", help="Your prompts' length (as measured).")] = None,
-    output_tokens: Annotated[str | None, typer.Option(metavar="N", help="Your answers' length (as measured).")] = None,
-    label: Label = None,
-    as_json: AsJson = False,
-    out: Out = None,
+    run: str,
+    rate: str,
+    peak: str | None,
+    prompt_tokens: str | None,
+    output_tokens: str | None,
+    label: str | None,
+    as_json: bool,
+    out: str | None,
 ) -> None:
     """Estimate latency and machines needed for your own load."""
     from macbench import api
@@ -198,17 +210,15 @@ def estimate(
     terminal.show_findings(console(stderr=True), result.findings)
 
 
+@click.command(cls=Sectioned)
+@_RUN
+@click.option("--archive", metavar="FILE", type=Path, help="Pack the logs into a .zip or .tar.gz.")
+@click.option("--mlperf", metavar="DIR", type=Path, help="Write a sweep in the MLPerf Endpoints format.")
+@click.option("--accuracy", metavar="RUN", multiple=True, help="A --task run to take accuracy files from.")
+@_LABEL
+@OUT
 def export(
-    run: RunName,
-    archive: Annotated[Path | None, typer.Option(metavar="FILE", help="Pack the logs into a .zip or .tar.gz.")] = None,
-    mlperf: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Write a sweep in the MLPerf Endpoints format.")
-    ] = None,
-    accuracy: Annotated[
-        list[str] | None, typer.Option(metavar="RUN", help="A --task run to take accuracy files from.")
-    ] = None,
-    label: Label = None,
-    out: Out = None,
+    run: str, archive: Path | None, mlperf: Path | None, accuracy: tuple[str, ...], label: str | None, out: str | None
 ) -> None:
     """Pack a run to share, or write it in the Endpoints format."""
     from macbench import api
@@ -218,7 +228,7 @@ def export(
     if not archive and not mlperf:
         raise InputError("Say what to export: --archive FILE, --mlperf DIR, or both.")
     with contextlib.ExitStack() as stack:
-        analysis, *scored = (stack.enter_context(api.opened(name, out)) for name in [run, *(accuracy or [])])
+        analysis, *scored = (stack.enter_context(api.opened(name, out)) for name in [run, *accuracy])
         if archive:
             share.export(analysis, _writable(archive))
             _say(f"Wrote {archive}. Anyone can check it with `macbench verify`.")
