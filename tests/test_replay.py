@@ -12,7 +12,7 @@ import msgspec
 import pytest
 from helpers import DONE, FIN, codes, measure, scripted, text, usage
 from standins.cache_server import Cache, tokens_of
-from virtual import MACHINE, VirtualBackend
+from virtual import MACHINE, START_NS, VirtualBackend
 
 import macbench
 from macbench.core import store
@@ -99,13 +99,14 @@ class CachingBackend(VirtualBackend):
         self.future = [(event.t_ns, next(self.order), event) for event in events]
 
 
-def simulated(parent, items, backend):
+def simulated(parent, items, backend, soak_s=None):
     """The real script and controller, on the virtual clock, with token counts that are estimates and 20% low."""
-    point = Point(replay="look-alike", requests=len(items))
+    point = Point(replay="look-alike", requests=None if soak_s else len(items), duration_s=soak_s)
     target = Target(
         label="s", backend=URL_BACKEND, url="http://127.0.0.1:1", model="m", engine=EngineSettings(), points=[point]
     )
-    plan = Plan(name="virtual", kind="run", trials=1, targets=[target], seeds=Seeds(0, 0, 0), salt=0)
+    kind = "soak" if soak_s else "run"
+    plan = Plan(name="virtual", kind=kind, trials=1, targets=[target], seeds=Seeds(0, 0, 0), salt=0)
     record = RunRecord(format=FORMAT, created_utc="2026-01-01T00:00:00+00:00", plan=plan, machine=MACHINE, versions={})
     writer = store.TrialWriter(
         folder := store.create(parent, record), TrialRecord(target=0, point=point, round=0, visit=1)
@@ -119,7 +120,7 @@ def simulated(parent, items, backend):
     controller.drive(iter(script.primers), arrivals.Users(1), "prime")
     writer.events([Prepared(BackendInfo(engine="virtual", model="m", device="unknown"), sizer.sizing, script.work)])
     backend.foretold = outlook.sentence(point, 1, writer.folder)
-    controller.drive(script.requests, arrivals.Users(1), "measure")
+    controller.drive(script.requests, arrivals.Users(1), "measure", soak_s)
     writer.events([Ended("done")])
     return macbench.load(folder).summary
 
@@ -159,6 +160,14 @@ def test_a_client_that_changes_its_opening_is_not_the_servers_fault(tmp_path, re
     assert loss["seconds"] == pytest.approx(saving, rel=0.05)
 
 
+def test_a_few_turns_are_enough_to_infer_a_working_cache(tmp_path):
+    first = list(task("a", 5, False, 1))
+    other = first[0] | {"messages": [first[0]["messages"][0], {"role": "user", "content": "Read this. " * 900}]}
+    items = recordings.read(str(write(tmp_path / "log.jsonl", [*first, other]))).items
+    [loss] = concluded(simulated(tmp_path, items, CachingBackend(Cache("perfect"), "none")), "cache_loss")
+    assert (loss["state"], loss["inferred"]) == ("absent", True)
+
+
 def test_a_wait_that_does_not_depend_on_the_prompt_shows_nothing_of_the_cache(tmp_path, recorded):
     summary = simulated(tmp_path, recorded()[:14], CachingBackend(Cache("perfect", fixed_s=0.3, token_s=0), "none"))
     [loss], [wait], [point] = concluded(summary, "cache_loss"), concluded(summary, "wait"), summary["points"]
@@ -173,6 +182,34 @@ def test_an_invalid_replay_has_no_wait(tmp_path, recorded):
     summary = simulated(tmp_path, recorded()[:4], CachingBackend(Cache("perfect"), "true", failing_turn=2))
     assert [wait["state"] for wait in concluded(summary, "wait")] == ["undetermined"]
     assert not concluded(summary, "cache_loss")
+
+
+class Heating(CachingBackend):
+    """Writes more slowly as the context grows, and does everything at `share` of its speed after 100 s."""
+
+    def __init__(self, share):
+        super().__init__(Cache("perfect", token_s=0.01), "true")
+        self.share = share
+
+    def submit(self, request):
+        super().submit(request)
+        first_ns, depth = self.future[0][0], 20 * (1 + request.prompt_tokens / 1000)
+        for place, (t_ns, order, event) in enumerate(self.future):
+            event.t_ns = round(first_ns + (t_ns - first_ns) * depth)
+            if self.now > START_NS + 100e9:
+                event.t_ns = round(self.now + (event.t_ns - self.now) / self.share)
+            self.future[place] = event.t_ns, order, event
+
+
+@pytest.mark.parametrize(("share", "state"), [(1, "held"), (0.7, "slowed")])
+def test_a_soak_sets_each_turn_against_itself(tmp_path, recorded, share, state):
+    for soak in simulated(tmp_path, recorded()[:10], Heating(share), soak_s=600)["soaks"]:
+        assert (soak["state"], soak["episodes"], soak["ratio"]) == (state, [], pytest.approx(share, abs=0.03))
+
+
+def test_a_soak_of_too_few_passes_gives_no_verdict(tmp_path, recorded):
+    for soak in simulated(tmp_path, recorded(), Heating(1), soak_s=600)["soaks"]:
+        assert (soak["doubt"], soak["episodes"], soak["ratio"]) == ("work_changed", [], None)
 
 
 def listening(mode="perfect", token_s=1e-5):

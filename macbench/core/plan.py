@@ -61,11 +61,17 @@ class Point(Struct, frozen=True, kw_only=True):
     replay: str | None = None
     depth: int | None = None  # tokens that are in the cache before the prompt
     tool_tokens: int | None = None  # the mean size of a tool's result, which makes `turns` an agent's
+    pass_requests: int | None = None  # of a replay that starts again until the time is up
 
     @property
     def is_generated(self) -> bool:
         """Whether its prompts are made to the length that it names."""
         return not (self.task or self.dataset or self.prompt or self.replay)
+
+    @property
+    def is_played(self) -> bool:
+        """Whether its requests come in a set order, each with a size of its own."""
+        return bool(self.turns or self.replay)
 
     @property
     def is_conversation(self) -> bool:

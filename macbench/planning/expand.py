@@ -165,5 +165,7 @@ def _replayed(point: Point) -> Point:
 
 
 def endless(points: list[Point]) -> list[Point]:
-    """For a soak, in which a replay starts again until the time is up."""
-    return [replace(point, requests=None) if point.replay else point for point in points]
+    """For a soak, in which a replay or a conversation starts again until the time is up."""
+    return [
+        replace(point, requests=None, pass_requests=point.requests) if point.is_played else point for point in points
+    ]

@@ -85,7 +85,7 @@ def _records(plan: Plan, point: Point, progress: Progress) -> datasets.Draw | No
         return None
     progress.say(f"Reading {name}")
     if point.replay:
-        return recordings.read(name, point.requests)
+        return recordings.read(name, point.requests or point.pass_requests)
     # Each trial of a task has new questions. Other trials share their records, with some to spare for any too long.
     size = (point.requests or 512) * (plan.trials if point.task else 4)
     return datasets.sample(name, point.task, min(size, _MOST_SAMPLED), plan.seeds.prompts)

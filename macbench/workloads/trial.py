@@ -49,7 +49,7 @@ def script(point: Point, prompts: Prompts, items: list[Item], round_index: int, 
     if point.turns:
         items = conversations.items(point, prompts)
     findings += _tools_unread(prompts.sizer, items)
-    if point.replay or point.turns:
+    if point.is_played:
         return _played(point, prompts, items, context_tokens, findings)
     if items:
         items = _fitting(point, prompts, items, context_tokens, findings)

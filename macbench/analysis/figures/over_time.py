@@ -1,10 +1,11 @@
 """The speed of each phase of a trial over time, and the times at which nothing came."""
 
 from collections.abc import Callable
-from statistics import fmean, median
+from statistics import fmean, median, median_low
 
 import numpy as np
 
+from macbench.analysis.figures import repeats
 from macbench.analysis.figures.checks.delivery import peak_overlap
 from macbench.analysis.figures.exchanges import Exchange
 from macbench.analysis.figures.spans import Spans
@@ -23,14 +24,27 @@ def duration_s(measured: Measured) -> float:
     return min(measured.trial.record.point.duration_s or measured.seconds, measured.seconds)
 
 
-def written(measured: Measured, requests: list[Exchange], edges: Floats, skip: int) -> Floats:
-    """Tokens in each interval. A chunk's tokens are spread over the time since the chunk before it."""
+def _final_third_s(measured: Measured) -> float:
+    return duration_s(measured) * 2 / 3
+
+
+def _spread(measured: Measured, requests: list[Exchange], edges: Floats, total: Callable[[Exchange], Floats]) -> Floats:
+    """How much of a running `total` falls in each interval. A chunk's part is spread over the time since the last."""
     totals = np.zeros(len(edges) - 1)
-    for exchange in (exchange for exchange in requests if len(exchange.t_ns) > skip):
-        times, tokens = (exchange.t_ns - measured.start_ns) / 1e9, np.cumsum(exchange.tokens)
+    for exchange in (exchange for exchange in requests if len(exchange.t_ns)):
+        times = (exchange.t_ns - measured.start_ns) / 1e9
         first, last = max(int(edges.searchsorted(times[0])) - 1, 0), int(edges.searchsorted(times[-1], "right"))
-        totals[first:last] += np.diff(np.interp(edges[first : last + 1], times, tokens - skip * tokens[0], left=0))
+        totals[first:last] += np.diff(np.interp(edges[first : last + 1], times, total(exchange), left=0))
     return totals
+
+
+def written(measured: Measured, edges: Floats) -> Floats:
+    """Tokens in each interval."""
+    return _spread(measured, measured.requests, edges, lambda exchange: np.cumsum(exchange.tokens))
+
+
+def _decoded(exchange: Exchange) -> Floats:
+    return np.asarray(np.cumsum(exchange.tokens) - exchange.tokens[0])
 
 
 def stalls(measured: Measured) -> list[Span]:
@@ -40,7 +54,9 @@ def stalls(measured: Measured) -> list[Span]:
         return []
     times = (np.concatenate([exchange.t_ns for exchange in answered]) - measured.start_ns) / 1e9
     times = np.unique([0, *times, measured.seconds])
-    usual_s = max(3 * median(exchange.ttft_ms or 0 for exchange in answered), 10 * _usual_gap_ms(answered)) / 1e3
+    alike = repeats.grouped(answered).values() if measured.trial.record.point.is_played else [answered]
+    longest_ms = max(median_low(exchange.ttft_ms or 0 for exchange in own) for own in alike)
+    usual_s = max(3 * longest_ms, 10 * _usual_gap_ms(answered)) / 1e3
     waited_s = measured.busy.within(times[:-1], times[1:])
     late = np.flatnonzero(waited_s > max(usual_s, _SHORTEST_STALL_S))
     return Spans((float(times[index + 1] - waited_s[index]), float(times[index + 1])) for index in late).pairs
@@ -58,8 +74,16 @@ def _edges(measured: Measured) -> Floats:
 def _decode(measured: Measured) -> Speeds:
     """Tokens a second over all streams, while any is decoding, so that a prompt's turn does not read as a slowdown."""
     requests, edges = [exchange for exchange in measured.requests if exchange.tpot_ms], _edges(measured)
-    decoding = Spans((measured.at(exchange.first_ns), measured.at(int(exchange.t_ns[-1]))) for exchange in requests)
-    speeds = Speeds(edges[:-1], written(measured, requests, edges, 1), decoding.within(edges[:-1], edges[1:]))
+    if weight := repeats.weights(
+        measured, requests, _final_third_s(measured), lambda e: (e.decode_tokens, e.decode_ms)
+    ):
+        work = _spread(measured, requests, edges, lambda exchange: weight(exchange) * _decoded(exchange))
+        # Each stream's own time, since the number of streams is part of a trace's work.
+        seconds = _spread(measured, requests, edges, lambda exchange: (exchange.t_ns - exchange.first_ns) / 1e9)
+    else:
+        decoding = Spans((measured.at(e.first_ns), measured.at(int(e.t_ns[-1]))) for e in requests)
+        work, seconds = _spread(measured, requests, edges, _decoded), decoding.within(edges[:-1], edges[1:])
+    speeds = Speeds(edges[:-1], work, seconds)
     speeds = speeds.where(Spans(stalls(measured)).within(edges[:-1], edges[1:]) == 0)
     speeds = speeds.where((speeds.seconds > 1e-6) & (speeds.work > 0))
     # A bin that an answer only grazes holds a fraction of one token.
@@ -78,11 +102,13 @@ def _prefill(measured: Measured) -> Speeds:
     queues = (
         point.output_tokens != 1 and point.concurrency != 1 and peak_overlap([measured]) < (point.concurrency or np.inf)
     )
-    rows = [
-        (measured.at(exchange.sent.due_ns), uncached, exchange.ttft_ms / 1e3)
-        for exchange in ([] if queues else settled(measured))
-        if exchange.ttft_ms and exchange.shows_prefill and (uncached := measured.uncached_tokens(exchange))
-    ]
+    requests = [e for e in ([] if queues else settled(measured)) if e.shows_prefill and measured.uncached_tokens(e)]
+
+    def read(exchange: Exchange) -> tuple[float, float]:
+        return measured.uncached_tokens(exchange) or 0, (exchange.ttft_ms or 0) / 1e3
+
+    weight = repeats.weights(measured, requests, _final_third_s(measured), read) or (lambda _: 1.0)
+    rows = [(measured.at(e.sent.due_ns), weight(e) * read(e)[0], read(e)[1]) for e in requests]
     times, tokens, seconds = np.array(sorted(rows), np.float64).reshape(-1, 3).T
     speeds = Speeds(times, tokens, seconds).where(stalled.within(times, times + seconds) < 1e-3)
     return speeds.at_most(len(_edges(measured)))
@@ -96,7 +122,9 @@ def within(measured: Measured, span: Span) -> list[Exchange]:
 
 
 def work_changed(measured: Measured, early: Span, late: Span) -> bool:
-    """Whether the prompts grew or shrank enough to explain a change of speed, as those of a conversation do."""
+    """Whether the prompts grew or shrank enough to explain a change of speed, and no weights make up for it."""
+    if measured.trial.record.point.is_played:
+        return not repeats.all_since(measured, measured.completed, _final_third_s(measured))
     groups = within(measured, (0, early[1])), within(measured, late)
     if not all(groups):
         return False

@@ -74,7 +74,9 @@ class Evidence:
         """Of the ways in which caches work, the one that explains TTFT clearly better than the others."""
         nothing = np.zeros(len(self.prompt))
         guesses = [self.reusable, nothing]
-        if (self.dropped > 0)[self.judged].any() and not (self.dropped > 0)[self.judged].all():
+        # Only turns that would save much can tell a cache that does not rewind from the other two.
+        rewinds = (self.dropped > 0)[self.reusable > self.prompt / 3]
+        if rewinds.any() and not rewinds.all():
             guesses.append(np.where(self.dropped > 0, 0, self.reusable))
         misfits = [self._fit(guess)[1] for guess in guesses]
         blocked = [self.reusable // size * size for size in _BLOCKS if size < self.reusable.max()]

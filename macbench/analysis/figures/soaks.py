@@ -25,7 +25,8 @@ def summarize(measured: Measured, phase: SoakPhase, label: str, valid: bool) -> 
     spans = burst, sustained = course.burst, course.sustained
     burst_tps, sustained_tps = (speeds.mean(*span) for span in spans)
     halves = speeds.mean(sustained[0], sum(sustained) / 2), speeds.mean(sum(sustained) / 2, sustained[1])
-    joules = [_j_per_token(measured, phase, span) for span in spans]
+    # Unlike its speeds, a replay's waits and joules are those of whichever requests fell in a span.
+    comparable = not measured.trial.record.point.is_played
     recovery_s, recovered = _recovery_s(measured, phase, burst)
     soak = Soak(
         label=label,
@@ -43,17 +44,17 @@ def summarize(measured: Measured, phase: SoakPhase, label: str, valid: bool) -> 
         throttle_onset_s=course.onset_s,
         cause=causes.cause(measured, *spans) if course.state == "slowed" else None,
         episodes=_episodes(measured, course),
-        burst_ttft_ms=_ttft_ms(measured, (0, burst[1])),
+        burst_ttft_ms=_ttft_ms(measured, (0, burst[1])) if comparable else None,
         sustained_ttft_ms=_ttft_ms(measured, sustained),
-        burst_j_per_token=joules[0],
-        sustained_j_per_token=joules[1],
+        burst_j_per_token=_j_per_token(measured, phase, burst) if comparable else None,
+        sustained_j_per_token=_j_per_token(measured, phase, sustained),
         burst_gpu_mhz=measured.gauge("gpu_mhz", *burst, busy=True),
         sustained_gpu_mhz=measured.gauge("gpu_mhz", *sustained, busy=True),
         start_temperature_c=causes.start_temperature_c(measured),
         burst_temperature_c=causes.temperature_c(measured, burst),
         sustained_temperature_c=causes.temperature_c(measured, sustained),
         thermal_seconds=_thermal_seconds(measured, total_s),
-        steady=abs(halves[1] / halves[0] - 1) < _STEADY if halves[0] and halves[1] else None,
+        steady=abs(halves[1] / halves[0] - 1) < _STEADY if halves[0] and halves[1] and comparable else None,
         memory_growth_bytes=_growth(measured, total_s, lambda reading: reading.memory_bytes),
         harness_growth_bytes=_growth(measured, total_s, lambda reading: reading.harness_rss_bytes),
         recovery_s=recovery_s,
@@ -69,8 +70,9 @@ def _qualify(soak: Soak, valid: bool, work_changed: bool) -> None:
         soak.state = "dipped"
     if not valid:
         soak.doubt = "invalid"
-    elif soak.state in ("slowed", "dipped", "held") and work_changed:
-        soak.doubt = "work_changed"
+    elif work_changed:
+        soak.doubt, soak.ratio = "work_changed", None
+        soak.episodes = [episode for episode in soak.episodes if episode.kind == "stall"]
     elif soak.state == "held" and soak.started_hot:
         soak.doubt = "hot_start"
     elif soak.state == "undetermined":
@@ -106,7 +108,7 @@ def _j_per_token(measured: Measured, phase: SoakPhase, span: Span) -> float | No
     if phase == "prefill":
         tokens = float(sum(measured.uncached_tokens(exchange) or 0 for exchange in inside[1:]))
     else:
-        tokens = float(over_time.written(measured, measured.requests, np.array(span), 0)[0])
+        tokens = float(over_time.written(measured, np.array(span))[0])
     joules = energy.prorated_joules(measured, *span)
     return joules / tokens if joules and tokens and span[1] - span[0] >= 1 and not measured.failed else None
 

@@ -56,7 +56,7 @@ def _slowdown(soak: Soak, point: Point) -> Slowdown:
 
 def _values(side: list[Soak], figure: SoakFigure) -> list[float]:
     """Empty if any soak of the side cannot be ranked by it."""
-    if any(soak.doubt == "invalid" or any(e.kind == "stall" for e in soak.episodes) for soak in side):
+    if any(soak.doubt in ("invalid", "work_changed") or any(e.kind == "stall" for e in soak.episodes) for soak in side):
         return []
     if figure == "burst_tps" and any(soak.started_hot for soak in side):
         return []
