@@ -1,5 +1,6 @@
 """Ordinary servers that redirect, compress, load slowly or relay, on a real socket."""
 
+import gzip
 import json
 import threading
 import zlib
@@ -9,7 +10,7 @@ import pytest
 from helpers import DONE, FIN, codes, event, single, usage, words_in
 
 import macbench
-from macbench.backends.remote.wire import Origin, loading_pause_s
+from macbench.backends.remote.wire import Origin, _Inflater, loading_pause_s
 
 
 @pytest.fixture
@@ -85,6 +86,13 @@ def test_a_server_that_redirects_loads_compresses_and_gives_no_finish_reason(ser
     assert paths.count("/v1/chat/completions") == 1 and point["decode_tps"]
     assert "max_completion_tokens" not in point["settings"]["request"]
     assert macbench.load().summary["targets"][0]["first_request_ms"] > 40 * 3
+
+
+@pytest.mark.parametrize("wbits", [31, 15, -15, None])
+def test_each_compressed_event_is_read_as_it_comes(wbits):
+    packer, inflater, events = zlib.compressobj(wbits=wbits or 31), _Inflater(), [event({"content": "a"}), DONE]
+    packed = [packer.compress(e) + packer.flush(zlib.Z_SYNC_FLUSH) if wbits else gzip.compress(e) for e in events]
+    assert [inflater.feed(data[:1]) + inflater.feed(data[1:]) for data in packed] == events
 
 
 def test_a_relay_that_answers_with_another_listed_model(serve):

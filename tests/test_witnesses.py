@@ -1,7 +1,7 @@
 """Streams whose witnesses disagree, and honest ones that only look odd. The truth: 400 ms, then 50 tokens/s."""
 
 from functools import partial
-from itertools import accumulate
+from itertools import accumulate, groupby
 from random import Random
 
 import pytest
@@ -52,6 +52,8 @@ LED = {
     "spaces that keep the line open": led(notes_until(0.4, 0.1, " ")),
     "progress in the model's name": led(notes_until(0.4, 0.05)),
     "progress at the model's own pace": led(notes_until(0.4, STEP_S, key="reasoning")),
+    "dots at the model's own pace": led(notes_until(0.4, STEP_S, ".", key="reasoning_content")),
+    "a tag that is counted": led(TAG, completion_tokens=65),
     "progress up to the last moment": led([*notes_until(0.3, 0.1), *sent([(0.399, "Done.")])]),
     "notes in no name": led(notes_until(0.4, 0.01, id=None, model=None), **NO_USAGE),
     "notes in the proxy's name": led(notes_until(0.4, 0.02, model="gateway", id="wait")),
@@ -77,6 +79,11 @@ def test_a_tag_is_seen_before_bundles_before_a_short_prefill_and_before_held_out
 def in_blocks(request, events):
     blocks = groups(sent(made(request)), [events] * request.max_tokens)
     return [(block[-1][0], b"".join(data for _, data in block)) for block in blocks]
+
+
+def flushed(request, every_s):
+    blocks = groupby(made(request), lambda token: token[0] // every_s + 1)
+    return sent([(tick * every_s, joined(list(block))[1]) for tick, block in blocks])
 
 
 def held_opening(request, share=0.75, every_s=None):
@@ -108,6 +115,7 @@ def own_timings(request):
 HELD = {
     **{f"blocks of {size} events": partial(in_blocks, events=size) for size in (6, 11, 23, 45)},
     **{f"{share:.0%} held as reasoning": partial(held_opening, share=share) for share in (0.1, 0.3, 0.75, 0.95)},
+    **{f"flushed every {ms} ms": partial(flushed, every_s=ms / 1e3) for ms in (235, 250, 500, 1000)},
     "blocks that take many reads": lambda r: sent(
         [(b[-1][0] + at / 1e3, t) for b in groups(made(r), [20] * 4) for at, t in b]
     ),
@@ -127,13 +135,22 @@ def test_held_output_gives_no_speed_but_keeps_its_ttft(tmp_path, case):
 
 
 @pytest.mark.parametrize("every_s", [0.008, 0.02, 0.04])
-def test_a_replay_is_given_away_by_the_server_s_own_timings(tmp_path, every_s):
+@pytest.mark.parametrize("users", [1, 8])
+def test_a_replay_is_given_away_by_the_server_s_own_timings(tmp_path, every_s, users):
     def answer(request):
         return ending(request, replayed(request, every_s), timings=own_timings(request))
 
-    point = point_of(tmp_path, answer, requests=1)
+    point = point_of(tmp_path, answer, requests=users, concurrency=users)
     assert (point["decode_tps"], point["prefill_tps"], point["server_decode_tps"]) == (None, None, near(50))
     assert "decodes 50" in point["findings"][0]["message"]
+
+
+def test_a_wait_for_a_slot_is_no_replay(tmp_path):
+    def answer(request):
+        queued_s = 63 * STEP_S if request.id > 2 else 0
+        return ending(request, sent(made(request, FIRST_S + queued_s)), timings=own_timings(request))
+
+    assert point_of(tmp_path, answer, requests=8, concurrency=2)["decode_tps"]["value"] == near(50)
 
 
 def test_speeds_come_from_the_answers_that_were_not_held(tmp_path):
@@ -299,6 +316,7 @@ HONEST = {
     "a long draft": partial(drafted, most=16),
     "a draft in events of their own": partial(drafted, apart=True),
     "a draft from the first step": partial(drafted, most=8, first=7, apart=True),
+    "the first token, then sixteen at a time": lambda r: sent(map(joined, groups(made(r), [1, 16, 16, 16]))),
     "four tokens to a chunk": lambda r: sent([(g[0][0], joined(g)[1]) for g in groups(made(r), [4] * 64)]),
     "characters of three tokens": lambda r: sent([(g[-1][0], "🙂") for g in groups(made(r), [3] * 64)]),
     "text without spaces": lambda r: sent([(at, text.strip()) for at, text in made(r, words=["你好", "的", "世界上"])]),

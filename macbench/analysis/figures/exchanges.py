@@ -27,7 +27,8 @@ class Exchange:
     counted_by: Literal["engine", "server", "tokenizer", "chunks"] = "engine"
     flaw: Literal["hidden", "unstreamed", "held", "uncountable"] | None = None
     left_out: set[Literal["prompt", "output"]] = field(default_factory=set)  # where the server's usage was partial
-    foreign_characters: int = 0  # of text ahead of the first token that was not the model's
+    foreign_chunks: int = 0  # of text ahead of the first token that was not the model's
+    foreign_characters: int = 0
     foreign_until_ns: int | None = None
 
     @property

@@ -53,6 +53,23 @@ class Listener(Protocol):
         """Called after each read has been parsed, and when the connection is lost."""
 
 
+class _Inflater:
+    """Servers send deflate with or without its header, and gzip as one stream or as one for each event."""
+
+    def __init__(self) -> None:
+        self._stream: zlib._Decompress | None = None
+
+    def feed(self, data: bytes) -> bytes:
+        text = b""
+        while data and len(text) < _MAX_BODY_BYTES:
+            if not self._stream or self._stream.eof:
+                has_header = data[0] == 0x1F or data[0] & 0x8F == 0x08
+                self._stream = zlib.decompressobj(zlib.MAX_WBITS | 32 if has_header else -zlib.MAX_WBITS)
+            text += self._stream.decompress(data, _MAX_BODY_BYTES - len(text))
+            data = self._stream.unused_data
+        return text
+
+
 class Connection(asyncio.Protocol):
     def __init__(self) -> None:
         self.closed = False
@@ -67,7 +84,7 @@ class Connection(asyncio.Protocol):
         self.complete = self.keep_alive = False
         self.broken: str | None = None
         self._head_bytes = 0
-        self._inflater: zlib._Decompress | None = None
+        self._inflater: _Inflater | None = None
         self._parser = httptools.HttpResponseParser(self)
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
@@ -123,17 +140,17 @@ class Connection(asyncio.Protocol):
         self.status, self.keep_alive = status if status >= 200 else 0, self._parser.should_keep_alive()
         # Some servers compress whatever the client accepts.
         if (coding := self.headers.get(b"content-encoding", b"").lower()) in (b"gzip", b"x-gzip", b"deflate"):
-            self._inflater = zlib.decompressobj(zlib.MAX_WBITS | 32)
+            self._inflater = _Inflater()
         elif coding in (b"br", b"zstd"):
             self.broken = f"the reply is compressed with {coding.decode()}, though macbench asked for no compression"
 
     def on_body(self, body: bytes) -> None:
         if self._inflater:
             try:
-                body = self._inflater.decompress(body, _MAX_BODY_BYTES)
+                body = self._inflater.feed(body)
             except zlib.error:
                 body, self.broken = b"", "the reply's compression is damaged"
-            if self._inflater.unconsumed_tail:
+            if len(body) >= _MAX_BODY_BYTES:
                 body, self.broken = b"", "the reply is over the limit of 16 MiB"
         if self._listener:
             self._listener.on_body(body, self._now)

@@ -22,13 +22,15 @@ def mark(exchanges: list[Exchange]) -> None:
     measured = [e for e in exchanges if e.completed and not e.flaw and e.output_tokens > 5 and len(e.t_ns)]
     suspects: list[tuple[Exchange, float]] = []
     alone = _alone(exchanges)
+    # A wait for a slot can last just one answer too, but the first to be answered did not wait for one.
+    unqueued = alone or (bool(measured) and _began_at_the_end(min(measured, key=_first_measured)))
     for exchange in measured:
         # A proxy that holds a whole answer back delivers it far faster than any model writes.
         if exchange.decode_ms <= min(0.05 * exchange.decode_tokens, 0.02 * exchange.latency_ms):
             exchange.flaw = "unstreamed"
             continue
         held_ms, certain = _by_sizes(exchange)
-        held_ms = max(held_ms, _by_server_clock(exchange, alone))
+        held_ms = max(held_ms, _by_server_clock(exchange, alone, unqueued))
         if certain:
             exchange.flaw = "held"
         if exchange.sent.phase == "measure" and (certain or held_ms > _noise_ms(exchange) or _gushed(exchange, alone)):
@@ -39,6 +41,10 @@ def mark(exchanges: list[Exchange]) -> None:
         if again or median(held_ms for _, held_ms in suspects) > _BEYOND_NOISE_MS:
             for exchange in measured:
                 exchange.flaw = "held"
+
+
+def _first_measured(exchange: Exchange) -> tuple[bool, int]:
+    return exchange.sent.phase != "measure", exchange.first_ns
 
 
 def _alone(exchanges: list[Exchange]) -> bool:
@@ -79,7 +85,11 @@ def _by_sizes(exchange: Exchange) -> tuple[float, bool]:
     length = 1 + int(np.append(gaps < token_ms * tokens[1:] / 4, False).argmin())
     opening, rest = float(tokens[:length].sum()), tokens[length:]
     held_ms = (opening - 1) * token_ms
-    if opening < _FEWEST_HELD or held_ms < _noise_ms(exchange) or (drafted and opening <= _LARGEST_STEP):
+    if held_ms < _noise_ms(exchange) or (drafted and opening <= _LARGEST_STEP):
+        return 0.0, False
+    if opening > 2 and _flushed(gaps[length - 1 : -1], rest[:-1], exchange.output_tokens):
+        return held_ms, False
+    if opening < _FEWEST_HELD:
         return 0.0, False
     # A buffer's blocks are all of a size but the last, while a draft's bundles vary with what is accepted.
     blocks = rest[:-1] if len(rest) > 3 else np.append(rest[:-1], opening)
@@ -94,7 +104,15 @@ def _by_sizes(exchange: Exchange) -> tuple[float, bool]:
     return held_ms if opening > max(_USUAL_STEP, 0.9 * usual) else 0.0, False
 
 
-def _by_server_clock(exchange: Exchange, alone: bool) -> float:
+def _flushed(gaps: Floats, blocks: Floats, total: int) -> bool:
+    """A buffer that is emptied on a timer gives a first block of any size, and then even ones beyond a draft's."""
+    if not len(blocks) or blocks.sum() < total / 3:
+        return False
+    even = blocks.std() < 0.2 * blocks.mean() and gaps.std() < 0.2 * gaps.mean()
+    return bool(even and blocks.mean() > (_USUAL_STEP if len(blocks) > 2 else _LARGEST_STEP))
+
+
+def _by_server_clock(exchange: Exchange, alone: bool, unqueued: bool) -> float:
     """By how much the stream disagrees with the server's own timings."""
     done = exchange.done
     if not done or not (own_ms := done.server_decode_ms):
@@ -104,9 +122,15 @@ def _by_server_clock(exchange: Exchange, alone: bool) -> float:
     longer_ms = exchange.decode_ms - own_ms
     if -longer_ms > 0.15 * own_ms + first_ms or (alone and longer_ms > 0.25 * own_ms + 2 * _NOISE_MS):
         return abs(longer_ms)
-    # Replayed at about the model's own pace, the answer starts just when the model has finished it.
+    return own_ms if unqueued and _began_at_the_end(exchange) else 0.0
+
+
+def _began_at_the_end(exchange: Exchange) -> bool:
+    """Replayed at about the model's own pace, the answer starts just when the model has finished it."""
+    if not (done := exchange.done) or not (own_ms := done.server_decode_ms):
+        return False
     waited_ms = (exchange.ttft_ms or 0) - (done.server_prefill_ms or np.inf)
-    return own_ms if alone and own_ms > _BEYOND_NOISE_MS and 0.95 * own_ms < waited_ms < 1.15 * own_ms else 0.0
+    return own_ms > _BEYOND_NOISE_MS and 0.95 * own_ms < waited_ms < 1.15 * own_ms
 
 
 def _gushed(exchange: Exchange, alone: bool) -> bool:
@@ -128,8 +152,9 @@ def waits_for_the_end(exchanges: list[Exchange]) -> bool:
     def waited(exchange: Exchange) -> bool:
         due_ms = (short.ttft_ms or 0) * max(exchange.prompt_tokens / short.prompt_tokens, 1) ** 2
         late_ms = (exchange.ttft_ms or 0) - due_ms
-        # A replay keeps its pace, where a machine that slowed down would not.
-        paced = 0.85 < (exchange.tpot_ms or 0) / (short.tpot_ms or 1) < 1.15 or exchange.decode_ms < 0.1 * late_ms
+        # A replay keeps its pace, where a machine that slowed down would lose about as much of it.
+        slower = (exchange.tpot_ms or 0) / (short.tpot_ms or 1)
+        paced = slower**3 < (exchange.ttft_ms or 0) / due_ms or exchange.decode_ms < 0.1 * late_ms
         longer = exchange.output_tokens >= 3 * short.output_tokens
         return longer and paced and late_ms > max(due_ms / 2, exchange.decode_ms / 2, _BEYOND_NOISE_MS)
 

@@ -34,6 +34,7 @@ def remove(exchanges: list[Exchange]) -> None:
 
 def _drop(exchange: Exchange, chunks: int) -> None:
     if chunks > 0:
+        exchange.foreign_chunks += chunks
         exchange.foreign_characters += int(exchange.sizes[:chunks].sum())
         exchange.foreign_until_ns = int(exchange.t_ns[chunks - 1])
         exchange.t_ns, exchange.sizes = exchange.t_ns[chunks:], exchange.sizes[chunks:]
@@ -63,6 +64,7 @@ def _by_timing(exchange: Exchange) -> tuple[int, bool]:
         counted = exchange.sent.max_tokens
     if counted and chunks > counted:
         plainly = chunks - counted <= _TAG_CHUNKS or usage.has_more_words(exchange, counted)
+        plainly |= counted == exchange.sent.max_tokens == usage.visible_chunks(exchange)
         lead = _within_surplus(gaps, paused, chunks - counted, step_ms)
         if not lead:
             return (chunks - counted, True) if too_soon and plainly else (0, False)

@@ -51,11 +51,15 @@ def stops_short(exchange: Exchange, tokens: int) -> bool:
     return bool(exchange.done and exchange.done.finish == "length" and tokens < exchange.sent.max_tokens - 1 and more)
 
 
+def visible_chunks(exchange: Exchange) -> int:
+    """Those from the end of the reasoning on."""
+    return int((exchange.t_ns >= ((exchange.done and exchange.done.visible_ns) or 0)).sum())
+
+
 def _leaves_out_text(exchange: Exchange, tokens: int) -> bool:
-    visible_ns = exchange.done.visible_ns if exchange.done else None
     # Without the reasoning, the chunks would fit the count.
-    only_visible = visible_ns and (exchange.t_ns >= visible_ns).sum() <= tokens < len(exchange.t_ns) - 2
-    return bool(only_visible) or stops_short(exchange, tokens) or has_more_words(exchange, tokens)
+    only_visible = visible_chunks(exchange) <= tokens < len(exchange.t_ns) - 2
+    return only_visible or stops_short(exchange, tokens) or has_more_words(exchange, tokens)
 
 
 def count_output(exchange: Exchange) -> None:
@@ -92,7 +96,8 @@ def _spread(exchange: Exchange) -> None:
     lengths, first = exchange.sizes, reply.first_tokens if reply and not exchange.foreign_characters else None
     # Most servers count the end token, which has no text.
     streamed = total - bool(done and done.finish == "stop" and exchange.counted_by == "server" and total == events + 1)
-    if not events or streamed == events:
+    # Some count their own tag too.
+    if not events or streamed in (events, events + exchange.foreign_chunks):
         exchange.tokens = np.ones(events)
     elif first and events > 1 and first < streamed and reply and reply.tokens:
         exchange.tokens = np.concatenate([[first], (streamed - first) * lengths[1:] / lengths[1:].sum()])
