@@ -55,7 +55,8 @@ def test_a_deleted_summary_is_rebuilt_alike(example):
     output = cli("report", example).stdout
     rebuilt = json.loads((example / "summary.json").read_text())
     assert [point["decode_tps"] for point in rebuilt["points"]] == [point["decode_tps"] for point in before["points"]]
-    assert max(map(len, output.splitlines()[:8])) <= 80 and (example / "report.html").exists()
+    assert [line for line in output.splitlines() if len(line) > 80] == rebuilt["answer"][:1]  # whole, for grep
+    assert (example / "report.html").exists()
 
 
 @pytest.mark.parametrize(

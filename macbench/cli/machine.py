@@ -55,7 +55,7 @@ def power(file: Path, as_json: bool) -> None:
 def doctor(as_json: bool) -> None:
     """Try every sensor and engine, and say how to fix what fails."""
     from macbench.backends.registry import ENGINES
-    from macbench.report.terminal import line
+    from macbench.report.terminal import line, say
     from macbench.runner.doctor.diagnosis import diagnose
     from macbench.runner.doctor.sensors import SUDOERS_GROUP
     from macbench.runner.execution import stoppable
@@ -72,10 +72,12 @@ def doctor(as_json: bool) -> None:
         user = name if re.fullmatch(r"[a-z_][\w.-]*", name, re.ASCII) else user
     marks = {"ok": ("✓", "green"), "attention": ("!", "yellow"), "absent": ("-", "dim")}
     for check in diagnosis.checks:
-        console().print(line(*marks[check.status]) + line(f" {check.name}: ", "bold") + line(check.detail))
+        say(console(), line(*marks[check.status]) + line(f" {check.name}: ", "bold") + line(check.detail), indent=4)
         advice, rule, arguments = check.fix.partition(f"{SUDOERS_GROUP} ALL=")
-        for text in filter(None, [advice.strip(), rule and f"{user} ALL={arguments}"]):
-            console().print(line(f"    {text}"), soft_wrap=True)
+        if advice.strip():
+            say(console(), line(f"    {advice.strip()}"), re.findall("`.*?`", advice), indent=4, for_grep=True)
+        if rule:
+            console().print(line(f"    {user} ALL={arguments}"), soft_wrap=True)  # unbroken, so that it can be pasted
     if diagnosis.not_as_assumed:
         console().print(line(f"Not as macbench assumes: {'; '.join(diagnosis.not_as_assumed)}.", "yellow"))
     if any(check.name in ENGINES and check.status == "ok" for check in diagnosis.checks):

@@ -31,16 +31,16 @@ def _parsed(flag: str, text: str | None, parse: Callable[[str], T]) -> T | None:
 
 
 def _say(text: str, style: str = "", stderr: bool = False) -> None:
-    from macbench.report.terminal import line
+    from macbench.report.terminal import line, say
 
-    console(stderr).print(line(text, style), soft_wrap=True)
+    say(console(stderr), line(text, style), for_grep=True)
 
 
 def _writable(path: Path) -> Path:
     from macbench.core import store
 
-    if path.is_dir():
-        raise InputError(f"{path} is a folder. Name a file.")
+    if path.exists() and not path.is_file():
+        raise InputError(f"{path} is a {'folder' if path.is_dir() else 'device or a pipe'}. Name a file.")
     store.check_writable(path.parent, "")
     return path
 
@@ -97,7 +97,7 @@ def report(runs: tuple[str, ...], form: str | None, output: Path | None, as_json
         text = writers[chosen](analyses) if chosen in writers else terminal.as_text(summaries)
         store.write_bytes(_writable(output), text.encode()) if output else print(text, end="")
     if output:
-        _say(f"Report: {output}", stderr=True)
+        console(stderr=True).print(terminal.line(f"Report: {output}"), soft_wrap=True)
 
 
 @click.command(cls=Sectioned)
@@ -121,7 +121,7 @@ def diff(
     from macbench import api
     from macbench.analysis import ratios
     from macbench.analysis.questions import diff as differ
-    from macbench.report import sides, terminal
+    from macbench.report import terminal
 
     threshold = _parsed("--fail-on-regression", fail_on_regression, units.share)
     tie, noise = _parsed("--margin", margin, units.share) or 0, _parsed("--run-noise", run_noise, units.share)
@@ -132,10 +132,7 @@ def diff(
     if as_json:
         print_json(result)
     else:
-        for table in sides.diffed(result):
-            terminal.show_table(console(), table)
-        for remark in sides.remarks(result):
-            _say(remark)
+        terminal.show_diff(console(), result)
     terminal.show_findings(console(stderr=True), result.findings)
     for regression in result.regressions:
         _say(f"Regression: {regression}.", "red", stderr=True)

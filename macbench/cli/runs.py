@@ -40,6 +40,10 @@ class _Target(Struct):
     model: str
 
 
+class _Pick(Struct):
+    label: str
+
+
 class _Digest(Struct):
     """The little of summary.json that a row needs, which every release has written."""
 
@@ -48,6 +52,7 @@ class _Digest(Struct):
     targets: list[_Target]
     soak: _Soak | None = None
     soaks: list[_Soak] = []
+    pick: _Pick | None = None
 
 
 def _ran_to_its_end(folder: Path) -> bool:
@@ -102,6 +107,8 @@ def _row(folder: Path) -> Row:
         row["state"] = "invalid" if digest and not digest.valid else "done"
     if digest and not running:
         measured = dict.fromkeys(point.label for point in digest.points)
+        if plan.kind == "tune" and digest.pick:  # the other candidates may have had one trial each
+            measured = dict.fromkeys([digest.targets[0].label, digest.pick.label])
         row["speeds"] = [_speeds(digest, label) for label in measured]
     return row
 

@@ -179,7 +179,15 @@ NOT_SAVED = INPUTS.add("not_saved", "warning", "The summary and the report could
 # fmt: on
 
 
+def _remedy(finding: Finding) -> str:
+    return next((code.remedy for topic in TOPICS for code in topic.codes if code.name == finding.code), "")
+
+
 def asks_nothing(finding: Finding) -> bool:
     """Whether it is a note with no remedy, neither its code's own nor a flag or a command."""
-    advised = (code.name for topic in TOPICS for code in topic.codes if code.remedy)
-    return finding.level == "note" and finding.code not in advised and not re.search(r"--\w|`", finding.message)
+    return finding.level == "note" and not _remedy(finding) and not re.search(r"--\w|`", finding.message)
+
+
+def without_remedy(finding: Finding) -> str:
+    """Its message, less the remedy of its code."""
+    return finding.message.removesuffix(_remedy(finding)).strip() or finding.message

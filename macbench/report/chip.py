@@ -41,4 +41,6 @@ def tables(summary: Summary, points: dict[str, PointSummary]) -> Iterator[Table]
     if any(point.neural_engine == "unknown" for point in points.values()):
         notes.append("Unknown means that no working sensor could tell")
     state.caption = ". ".join(notes)
+    if len({tuple(row[1:]) for row in state.rows}) == 1 and set(state.rows[0][1:-1]) == {"-"}:
+        state = Table("", ["", ""], [["Neural Engine", state.rows[0][-1]]], state.caption)  # all that there is to say
     yield from (state, phases)

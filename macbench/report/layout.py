@@ -1,7 +1,8 @@
-"""A table as lines of text within a width. No cell is ever broken: the table is rearranged instead."""
+"""Tables and sentences within a width. No cell or label is ever broken: a table is rearranged instead."""
 
+import re
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Literal, NamedTuple
 
 from rich.cells import cell_len
@@ -10,11 +11,28 @@ from macbench.base.text import printable
 
 _GAP = 2
 _LEAST_PROSE = 24
+_TIE = "\N{NO-BREAK SPACE}"
+_AMOUNT = r"\d (?:tokens|users?|turns?|req/s|ms|s|J|W|[MG]B)\b|\b(?:single|batch|batch of|depth|turn) [×\d]"
 
 
 class Line(NamedTuple):
     text: str
     role: Literal["header", "rule", "row", "invalid"]
+
+
+def tied(text: str, labels: Iterable[str] = ()) -> str:
+    """With a no-break space for each space inside a label, or between a number and its unit."""
+    for label in labels:
+        text = text.replace(label, label.replace(" ", _TIE))
+    return re.sub(_AMOUNT, lambda amount: amount[0].replace(" ", _TIE), text)
+
+
+def breaks(text: str, width: int, labels: Iterable[str] = ()) -> Iterator[int]:
+    """Where each line of a sentence but the first begins. Only a label that is longer than a line is broken."""
+    text, start = tied(text, (label for label in labels if cell_len(label) < width - _GAP)), 0
+    for word in re.finditer("[^ ]+", text):
+        if text[start : word.start()].strip() and cell_len(text[start : word.end()]) > width:
+            yield (start := word.start())
 
 
 def _widths(rows: list[list[str]]) -> list[int]:
@@ -58,7 +76,7 @@ def figures(header: list[str], rows: list[list[str]], width: int) -> Iterator[Li
             yield Line("─" * min(_span(own), width), "rule")
         for row in rows:
             for text in _row([row[index] for index in columns], own):
-                yield Line(text, "invalid" if row[0].endswith("✗") else "row")
+                yield Line(text, "invalid" if row[0].endswith("✗") else "row" if any(row[1:]) else "header")
 
 
 def _column_groups(widths: list[int], width: int) -> list[list[int]]:

@@ -7,11 +7,12 @@ from macbench.base.units import figure, size
 from macbench.core.metrics import METRICS
 from macbench.core.summary import Comparison, Ratio, Summary, TargetSummary
 from macbench.models.names import short
-from macbench.report import soak_tables, soak_wording
+from macbench.report import soak_tables
 from macbench.report.table import Table
 
 # Longer labels would break the table at 80 columns.
 _LONGEST_LABEL = 12
+_LONGEST_FACT = 40
 _CAPTION = "A winner must clear the margin and stand out among all these ratios"
 
 
@@ -82,23 +83,10 @@ def diffed(diff: Diff) -> Iterator[Table]:
             rows,
             caption,
         )
-    if changes := [[entry.name, str(entry.old)[:40], str(entry.new)[:40]] for entry in diff.differences]:
+    if changes := [[entry.name, _fact(entry.old), _fact(entry.new)] for entry in diff.differences]:
         yield Table("What differs", ["", "Old", "New"], changes)
 
 
-def remarks(diff: Diff) -> Iterator[str]:
-    for sentence in filter(None, (soak_wording.lead(lead).sentence for lead in diff.leads)):
-        yield sentence[0].upper() + sentence[1:]
-    yield from soak_wording.sureness(diff.leads)
-    ranked = [ratio for comparison in diff.comparisons for ratio in comparison.metrics.values() if ratio.low]
-    if (
-        ranked
-        and not diff.regressions
-        and not diff.leads
-        and all(ratio.verdict in ("tie", "inconclusive") for ratio in ranked)
-    ):
-        yield "No change stands out from the noise."
-    if not diff.settings_seen:
-        yield "A server does not show all its settings, so they may have changed unseen."
-    elif not diff.differences:
-        yield "Versions, settings and conditions are the same."
+def _fact(value: object) -> str:
+    text = "-" if value is None else str(value)
+    return text if len(text) <= _LONGEST_FACT else f"{text[: _LONGEST_FACT - 1]}…"

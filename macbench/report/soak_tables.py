@@ -67,7 +67,7 @@ def name(soak: Soak, soaks: list[Soak], prefix: str = "") -> str:
 
 
 def run_names(summaries: list[Summary]) -> list[str]:
-    """For soaks of several runs: whatever differs between the runs, or failing that their order."""
+    """Whatever differs between the runs, or failing that their order."""
     facts = [
         (
             summary.machine.chip,
@@ -77,7 +77,7 @@ def run_names(summaries: list[Summary]) -> list[str]:
             names.listed([names.build(target) for target in summary.targets]),
             names.engine(summary.targets[0]) if len(summary.targets) == 1 else "",
             names.workloads([point.params for point in summary.points[:1]]),
-            units.clock(summary.soaks[0].duration_s),
+            units.clock(summary.soaks[0].duration_s) if summary.soaks else "",
         )
         for summary in summaries
     ]

@@ -15,6 +15,7 @@ from macbench.core.findings import Finding
 from macbench.report import layout
 
 if TYPE_CHECKING:
+    from macbench.analysis.questions.diff import Diff
     from macbench.core.summary import Summary
     from macbench.report.table import Table
 
@@ -26,6 +27,15 @@ _TEXT_WIDTH = 80
 
 def line(text: str, style: str = "") -> Text:
     return Text(printable(text), style)
+
+
+def say(console: Console, text: Text, labels: Iterable[str] = (), indent: int = 0, for_grep: bool = False) -> None:
+    """Wrapped, with `indent` on each line but the first. What is `for_grep` goes down a pipe as one line."""
+    breaks = layout.breaks(text.plain, console.width - indent, map(printable, labels))
+    parts = text.divide([] if for_grep and not console.is_terminal else breaks)
+    for part in parts:
+        part.rstrip()
+    console.print(Text("\n" + " " * indent).join(parts), soft_wrap=True)
 
 
 def _show_lines(console: Console, lines: Iterable[layout.Line]) -> None:
@@ -43,17 +53,16 @@ def show_listing(console: Console, header: list[str], rows: list[list[str]]) -> 
 def show_table(console: Console, table: "Table") -> None:
     console.print()
     if table.title:
-        console.print(line(table.title, "bold"))
+        say(console, line(table.title, "bold"), table.title.split(" · "))
     show_rows(console, table.header, table.rows)
     if table.caption:
-        console.print(line(f"{table.caption}.", "dim"))
+        say(console, line(f"{table.caption}.", "dim"))
 
 
-def show_finding(console: Console, finding: Finding, where: str = "") -> None:
-    text = line(f"{finding.level}: ", _STYLES[finding.level]) + line(f"{finding.message} ")
-    console.print(
-        text + line(f"[{finding.code}{f'; {where}' if where else ''}]", "dim"), soft_wrap=not console.is_terminal
-    )
+def show_finding(console: Console, finding: Finding, where: str = "", labels: Iterable[str] = ()) -> None:
+    tag = f"[{finding.code}{f'; {where}' if where else ''}]"
+    text = line(f"{finding.level}: ", _STYLES[finding.level]) + line(f"{finding.message} ") + line(tag, "dim")
+    say(console, text, [tag, *labels], indent=2, for_grep=True)
 
 
 def show_findings(console: Console, findings: Iterable[Finding]) -> None:
@@ -65,29 +74,27 @@ def show_findings_of(console: Console, summary: "Summary", already_shown: Contai
     from macbench.report import views
 
     remarks: dict[str, str] = {}
+    labels = [target.label for target in summary.targets]
     for finding, where in views.findings(summary):
         if finding.message in already_shown:
             continue
         if codes.asks_nothing(finding):
             remarks[finding.message] = f"{finding.code}; {where}" if where and summary.targets[1:] else finding.code
         else:
-            show_finding(console, finding, where)
+            show_finding(console, finding, where, labels)
     if remarks:
-        show_finding(console, Finding(", ".join(dict.fromkeys(remarks.values())), " ".join(remarks), "note"))
+        together = Finding(", ".join(dict.fromkeys(remarks.values())), " ".join(remarks), "note")
+        show_finding(console, together, labels=labels)
 
 
 def show_summary(console: Console, summary: "Summary") -> None:
     from macbench.report import views
 
-    cautions = views.cautions(summary)
-    console.print(
-        line(views.machine_line(summary), "dim") + line(f" · {' · '.join(cautions)}" if cautions else "", "yellow")
-    )
+    invalid, cautions = views.invalidity(summary), views.cautions(summary)
+    marks = [*([line(invalid, "bold red")] if invalid else []), *(line(caution, "yellow") for caution in cautions)]
+    say(console, line(" · ").join([line(views.machine_line(summary), "dim"), *marks]), cautions)
     console.print()
-    for index, sentence in enumerate(summary.answer):
-        console.print(line(sentence, "" if index else "bold"), soft_wrap=not console.is_terminal)
-    for text in views.skipped_lines(summary):
-        console.print(line(text))
+    _show_answer(console, [*summary.answer, *views.skipped_lines(summary)], [t.label for t in summary.targets])
     if summary.pick and summary.pick.command:
         console.print()
         console.print(line(f"To serve it ({summary.pick.label}):", "dim"))
@@ -95,6 +102,19 @@ def show_summary(console: Console, summary: "Summary") -> None:
     if "curve" in summary.questions:
         _show_curves(console, summary)
     for table in views.tables(summary):
+        show_table(console, table)
+
+
+def _show_answer(console: Console, sentences: Iterable[str], labels: list[str]) -> None:
+    for index, sentence in enumerate(sentences):
+        say(console, line(sentence, "" if index else "bold"), labels, for_grep=True)
+
+
+def show_diff(console: Console, diff: "Diff") -> None:
+    from macbench.report import diff_wording, sides
+
+    _show_answer(console, diff_wording.answer(diff), [comparison.b for comparison in diff.comparisons])
+    for table in sides.diffed(diff):
         show_table(console, table)
 
 
@@ -113,7 +133,7 @@ def as_text(summaries: list["Summary"]) -> str:
         show_findings_of(console, summary)
         console.line()
         for name, value in views.provenance(summary):
-            console.print(line(f"{name}: {value}"))
+            say(console, line(f"{name}: {value}"), indent=2)
         console.print(line(summary.command), soft_wrap=True)
     lines = "\n".join(row.rstrip() for row in text.getvalue().split("\n"))
     return re.sub(r"\n{3,}", "\n\n", lines).strip("\n") + "\n"
@@ -129,7 +149,9 @@ def _show_curves(console: Console, summary: "Summary") -> None:
             continue
         console.print()
         whose = f"{curve.label}, " if len(summary.targets) > 1 else ""
-        console.print(line(f"Total tokens/s against load, {whose}{names.sizes(points[0].params)}", "bold"))
+        say(
+            console, line(f"Total tokens/s against load, {whose}{names.sizes(points[0].params)}", "bold"), [curve.label]
+        )
         for point, total in rated:
             bar = "█" * max(round(_BAR_WIDTH * total / max(value for _, value in rated)), 1)
             each = f", {figure(point.decode_tps.value)} each" if point.decode_tps else ""

@@ -48,6 +48,13 @@ def row_name(summary: Summary, point: PointSummary) -> str:
     return f"{point.label}, {point.params.describe()}" if len(summary.targets) > 1 else point.params.describe()
 
 
+def invalidity(summary: Summary) -> str | None:
+    if summary.valid or codes.PARTIAL.among(summary.findings):  # which is a caution of its own
+        return None
+    sound = any(point.valid for point in summary.points) and all(f.level != "invalid" for f in summary.findings)
+    return "partly invalid" if sound else "invalid"
+
+
 def cautions(summary: Summary) -> list[str]:
     """What must stand beside any figure of this run."""
     marks = {
@@ -61,6 +68,10 @@ def cautions(summary: Summary) -> list[str]:
     found = [text for code, text in marks.items() if code in raised]
     if any(point.token_counts == "estimated" for point in summary.points):
         found.append("estimated token counts")
+    if any(soak.started_hot for soak in summary.soaks):
+        found.append("hot start")
+    if any(codes.REMOTE.among(point.findings) for point in summary.points):
+        found.append("remote server")
     return found
 
 
@@ -311,5 +322,5 @@ def provenance(summary: Summary) -> Iterator[tuple[str, str]]:
         if engine := target.engine:
             yield f"{target.label}: engine", _listed(engine.versions) or engine.engine
             own = [point.settings for point in summary.points if point.label == target.label]
-            yield f"{target.label}: settings", _listed(engine.settings, *own)
+            yield f"{target.label}: settings", _listed(engine.settings, *own) or "not known"
     yield "Run", f"{summary.created_utc}, {_listed(summary.versions)}, seed {summary.seeds.prompts}"

@@ -67,4 +67,6 @@ def split(trials: list[Measured], energy: Energy) -> str | None:
         energy.prefill_rail_j = dict(zip(RAILS, (rail_w[1] * prefill_s).tolist(), strict=True))
     if energy.decode_interval:
         energy.decode_rail_j = dict(zip(RAILS, (rail_w[2] * (busy_s - prefill_s)).tolist(), strict=True))
-    return None if all(intervals) else "it is too brief for the power samples. Lengthen the prompts or the answers."
+    return (
+        None if all(intervals) else "it is too brief for the power samples. Raise --prompt-tokens or --output-tokens."
+    )

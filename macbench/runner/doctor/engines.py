@@ -8,8 +8,18 @@ from macbench.backends import registry
 from macbench.backends.servers import profiles
 from macbench.backends.servers.server import program
 from macbench.base.errors import InputError
+from macbench.core import codes
 from macbench.core.findings import Finding
 from macbench.runner.doctor.check import Check
+
+
+def _blas() -> Check:
+    from macbench.backends.local import openblas
+
+    if openblas.LOADED:
+        return Check("OpenBLAS", "ok", "installed, for MLX on the CPU")
+    detail = "missing, so MLX reads prompts about ten times slower"
+    return Check("OpenBLAS", "attention", detail, codes.SLOW_BLAS.remedy)
 
 
 def checks() -> Iterator[Check]:
@@ -29,6 +39,8 @@ def checks() -> Iterator[Check]:
             )
         else:
             yield Check(name, "ok", done.stdout.strip())
+            if name == "mlx" and sys.platform == "linux" and "CPU" in done.stdout:
+                yield _blas()
     mistakes: list[Finding] = []
     servers = profiles.readable(mistakes)
     yield from (Check("Profiles", "attention", mistake.message) for mistake in mistakes)
