@@ -6,6 +6,7 @@ from typing import Any
 
 import click
 
+from macbench.base import release
 from macbench.base.errors import InputError, MacbenchError
 from macbench.cli import machine, measure, output, results
 
@@ -37,7 +38,7 @@ class _Commands(click.Group):
     ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
-@click.version_option(package_name="macbench", message="macbench %(version)s", help="Show the version.")
+@click.version_option(release.VERSION, message="macbench %(version)s", help="Show the version.")
 def app() -> None:
     """Benchmark language models on Apple Silicon. Start with `macbench doctor`, then `macbench run`."""
 

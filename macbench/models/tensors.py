@@ -4,12 +4,13 @@ import json
 import math
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
-
-import numpy as np
-from numpy.typing import NDArray
+from typing import TYPE_CHECKING, Any
 
 from macbench.base.errors import InputError
+
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
 
 _FLOATS = {"F32": "<f4", "F16": "<f2", "BF16": "<u2"}
 _MAX_HEADER_BYTES = 100_000_000  # the format's own limit
@@ -31,7 +32,9 @@ class Tensor:
     def is_float(self) -> bool:
         return self.dtype in _FLOATS
 
-    def read(self) -> NDArray[np.float32]:
+    def read(self) -> "NDArray[np.float32]":
+        import numpy as np
+
         raw = np.fromfile(self.path, _FLOATS[self.dtype], self.elements, offset=self.offset).reshape(self.shape)
         if self.dtype != "BF16":
             return raw.astype(np.float32, copy=False)

@@ -1,7 +1,6 @@
 """What this machine is, and how it is powered. Only named fields are copied, so nothing personal can slip in."""
 
 import functools
-import importlib.metadata
 import platform
 import re
 from pathlib import Path
@@ -9,7 +8,7 @@ from typing import Literal, NamedTuple
 
 import psutil
 
-from macbench.base import paths
+from macbench.base import paths, release
 from macbench.core.records import Machine
 from macbench.telemetry import darwin, gpu_memory
 
@@ -92,7 +91,7 @@ def _other() -> Machine:
 
 def versions() -> dict[str, str]:
     return {
-        "macbench": importlib.metadata.version("macbench"),
+        "macbench": release.VERSION,
         "macbench source": paths.source_digest(),
         "python": platform.python_version(),
     }

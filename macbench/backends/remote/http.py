@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import os
 import time
 from collections import deque
 from time import monotonic_ns
@@ -11,7 +10,7 @@ import msgspec
 
 from macbench.backends.remote.dialects.dialect import Body
 from macbench.backends.remote.polled import Polled
-from macbench.backends.remote.wire import MOST_REDIRECTS, Connection, Origin
+from macbench.backends.remote.wire import MOST_REDIRECTS, Connection, Origin, reason
 from macbench.core.backend import Request
 from macbench.core.records import BackendInfo, Done, Failure
 
@@ -70,7 +69,7 @@ class Http(Polled):
         self._idle: deque[Connection] = deque()
         self._exchanges: dict[int, _Exchange] = {}
         self._spares: set[asyncio.Task[None]] = set()
-        self._reuse, self._slots = True, 1
+        self._reuse, self._watched, self._slots = True, False, 1
 
     def prepare(self, slots: int, tokens_per_slot: int) -> None:
         self._slots = slots
@@ -94,8 +93,10 @@ class Http(Polled):
 
     def watch_connection(self) -> None:
         """After a probe, wait to see whether the server hangs up. llama-server does, though it promises keep-alive."""
-        self._loop.run_until_complete(asyncio.sleep(0.05))
-        self._drop_stale()
+        if not self._watched:
+            self._loop.run_until_complete(asyncio.sleep(0.05))
+            self._drop_stale()
+            self._watched = not self._reuse or any(connection.status == 200 for connection in self._idle)
 
     def follow(self, status: int | None) -> bool:
         """Send all later requests to where a probe was redirected, so that none pays for the detour."""
@@ -221,10 +222,3 @@ class _Drain:
         if connection.complete and not connection.closed:
             connection.detach()
             self._idle.append(connection)
-
-
-def reason(error: OSError) -> str:
-    if isinstance(error, TimeoutError):
-        return "no answer in time"
-    plain = type(error).__module__ == "builtins" and error.errno and error.errno > 0
-    return (os.strerror(error.errno or 0).lower() if plain else str(error))[:200]

@@ -11,12 +11,11 @@ import ipaddress
 import os
 import re
 import ssl
-import urllib.request
 import zlib
 from functools import cached_property
 from time import monotonic, monotonic_ns
 from typing import Protocol, cast
-from urllib.parse import unquote, urljoin, urlsplit
+from urllib.parse import SplitResult, unquote, urljoin, urlsplit
 
 import httptools
 
@@ -44,6 +43,22 @@ def loading_pause_s(headers: dict[bytes, bytes], message: str, began_s: float, t
     if waited_s >= (timeout_s if asked or "load" in message.lower() else min(timeout_s, _GRACE_S)):
         return None
     return min(max(float(asked), 0.25), 5) if asked.isdigit() else 0.25
+
+
+def reason(error: OSError) -> str:
+    if isinstance(error, TimeoutError):
+        return "no answer in time"
+    plain = type(error).__module__ == "builtins" and error.errno and error.errno > 0
+    return (os.strerror(error.errno or 0).lower() if plain else str(error))[:200]
+
+
+def _proxy_for(url: SplitResult) -> SplitResult | None:
+    import urllib.request  # and with it http.client and email, which loopback can do without
+
+    proxy = urllib.request.getproxies().get(url.scheme)
+    if not proxy or urllib.request.proxy_bypass(url.hostname or ""):
+        return None
+    return urlsplit(proxy if "://" in proxy else f"http://{proxy}")
 
 
 class Listener(Protocol):
@@ -166,10 +181,7 @@ class Origin:
         self._url, self._given_headers = urlsplit(url), headers
         self._host = self._url.hostname or ""
         self._port = self._url.port or (443 if self._url.scheme == "https" else 80)
-        proxy = None if is_loopback(url) else urllib.request.getproxies().get(self._url.scheme)
-        if proxy and urllib.request.proxy_bypass(self._host):
-            proxy = None
-        self._proxy = urlsplit(proxy if "://" in proxy else f"http://{proxy}") if proxy else None
+        self._proxy = None if is_loopback(url) else _proxy_for(self._url)
         proxy_url = self._proxy or urlsplit("")
         self._login = unquote(proxy_url.username or ""), unquote(proxy_url.password or "")
         own = {"Host": self._url.netloc, "Content-Type": "application/json", "Accept": "*/*", "User-Agent": "macbench"}

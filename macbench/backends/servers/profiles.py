@@ -13,7 +13,6 @@ from macbench.base.errors import InputError
 from macbench.core import codes
 from macbench.core.findings import Finding
 from macbench.core.records import Device
-from macbench.settings import yamlfile
 from macbench.settings.options import switch
 
 
@@ -85,10 +84,14 @@ def fill(template: str | int, values: dict[str, Any]) -> str:
 
 def short(backend: str) -> str:
     """A profile that was given by its path goes by the name of its file."""
+    from macbench.settings import yamlfile
+
     return Path(backend).stem if yamlfile.is_named(backend) else backend
 
 
 def load(name: str, other_names: Iterable[str] = ()) -> Profile:
+    from macbench.settings import yamlfile  # not for the worker, which is handed its profile
+
     files, path = paths.yaml_files("backends"), Path(name).expanduser()
     if name not in files and not yamlfile.is_named(name):
         raise InputError(f"There is no backend {name}. {yamlfile.suggestion(name, [*other_names, *files])}")
@@ -114,12 +117,19 @@ def load(name: str, other_names: Iterable[str] = ()) -> Profile:
     return profile
 
 
+def _shipped(path: Path) -> Profile:
+    """Every run against a server reads them all. They need no repairs or checks, and libyaml is ten times as fast."""
+    import yaml
+
+    return msgspec.convert(yaml.load(path.read_bytes(), getattr(yaml, "CSafeLoader", yaml.SafeLoader)), Profile)
+
+
 def readable(findings: list[Finding]) -> dict[str, Profile]:
     """Every profile by name. One with a mistake in it is reported, and stops only the runs that ask for it."""
     found = {}
-    for name in paths.yaml_files("backends"):
+    for name, path in paths.yaml_files("backends").items():
         try:
-            found[name] = load(name)
+            found[name] = load(name) if path.is_relative_to(paths.config_dir()) else _shipped(path)
         except InputError as error:
             findings.append(codes.PROFILE_UNREADABLE.of(f"The profile {name} was passed over. {error}"))
     return found

@@ -12,9 +12,8 @@ from typing import Any
 
 from macbench.backends.remote.dialects.dialect import Body
 from macbench.backends.remote.dialects.registry import DIALECTS
-from macbench.backends.remote.http import reason
 from macbench.backends.remote.reader import error_text
-from macbench.backends.remote.wire import Origin, is_loopback, loading_pause_s
+from macbench.backends.remote.wire import Origin, is_loopback, loading_pause_s, reason
 from macbench.backends.servers import profiles
 from macbench.backends.servers.inquiry import ASK_TIMEOUT_S, Answer, Inquiry, fetch, same_model, values_at
 from macbench.backends.servers.profiles import Profile

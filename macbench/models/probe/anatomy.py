@@ -1,7 +1,6 @@
 """What an engine says of a model. It is asked in a child process, since engines abort and hold memory."""
 
 import contextlib
-import importlib.metadata
 import subprocess
 import sys
 from pathlib import Path
@@ -25,6 +24,8 @@ class Anatomy(msgspec.Struct, kw_only=True):
 
 def ask(path: Path, remote_code: bool = False) -> Anatomy:
     """Empty where the engine is missing or gives no answer."""
+    import importlib.metadata
+
     module, package = ("llama_cpp", "llama-cpp-python") if path.is_file() else ("mlx", "mlx-lm")
     command = [sys.executable, "-P", "-m", f"{__package__}.{module}", str(path), *(["trust"] if remote_code else [])]
     with contextlib.suppress(importlib.metadata.PackageNotFoundError, subprocess.TimeoutExpired, msgspec.DecodeError):

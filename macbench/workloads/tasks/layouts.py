@@ -3,7 +3,6 @@
 import ast
 import contextlib
 import json
-import sqlite3
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -80,6 +79,8 @@ def sql(row: Row, folder: Path) -> Item:
 
 
 def sql_item(database: str, question: str, query: str) -> Item:
+    import sqlite3
+
     try:
         with contextlib.closing(scoring.open_database(database)) as connection:
             tables = connection.execute("SELECT sql FROM sqlite_master WHERE type = 'table'").fetchall()

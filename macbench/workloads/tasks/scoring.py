@@ -3,15 +3,17 @@
 import contextlib
 import difflib
 import re
-import sqlite3
 import string
 import time
 from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from macbench.workloads.sources.items import Item
+
+if TYPE_CHECKING:
+    import sqlite3
 
 Scores = dict[str, float]
 NO_ANSWER = "unanswerable"
@@ -20,7 +22,6 @@ _SQL_MAX_ROWS = 100_000
 _ECHO_WORDS = 24
 # From its first word to a semicolon or a blank line.
 _QUERY = re.compile(r"(?is)\b(?:select|with\s+(?:recursive\s+)?\w+\s*(?:\(.*?\)\s*)?as)\b(?:'[^']*'|(?!\n\n)[^;])*")
-_READING = (sqlite3.SQLITE_SELECT, sqlite3.SQLITE_READ, sqlite3.SQLITE_FUNCTION, sqlite3.SQLITE_RECURSIVE)
 
 
 def score(item: Item, answer: str) -> Scores:
@@ -65,8 +66,11 @@ def _rouge(item: Item, answer: str) -> Scores:
     return {name.lower(): float(value.fmeasure) for name, value in scores.items()}
 
 
-def open_database(key: str) -> sqlite3.Connection:
+def open_database(key: str) -> "sqlite3.Connection":
     """A database file, or one made in memory by a script. Either way it can then only be read."""
+    import sqlite3
+
+    reading = sqlite3.SQLITE_SELECT, sqlite3.SQLITE_READ, sqlite3.SQLITE_FUNCTION, sqlite3.SQLITE_RECURSIVE
     if key.startswith("CREATE"):
         database = sqlite3.connect(":memory:")
         database.executescript(key)
@@ -74,11 +78,13 @@ def open_database(key: str) -> sqlite3.Connection:
         database = sqlite3.connect(f"{Path(key).absolute().as_uri()}?mode=ro&immutable=1", uri=True)
     database.text_factory = lambda data: data.decode(errors="replace")
     database.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, 2**20)
-    database.set_authorizer(lambda action, *_: sqlite3.SQLITE_OK if action in _READING else sqlite3.SQLITE_DENY)
+    database.set_authorizer(lambda action, *_: sqlite3.SQLITE_OK if action in reading else sqlite3.SQLITE_DENY)
     return database
 
 
 def run_query(key: str, query: str) -> list[tuple[Any, ...]] | None:
+    import sqlite3
+
     with contextlib.suppress(sqlite3.Error, ValueError), contextlib.closing(open_database(key)) as database:
         deadline = time.monotonic() + SQL_TIME_LIMIT_S
         database.set_progress_handler(lambda: time.monotonic() > deadline, 1000)
