@@ -17,10 +17,9 @@ def test_a_run_against_a_server_imports_no_heavy_library(metronome, tmp_path):
     flags = f"run --url {server.url} --scenario single --requests 2 --trials 1 --output-tokens 8".split()
     done = subprocess.run([*MACBENCH, *flags], capture_output=True, env=os.environ | {"PYTHONVERBOSE": "1"}, text=True)
     assert done.returncode == 0
-    names = re.findall(r"(?m)^import '([\w.]+)'", done.stderr)
-    load_ended = next(index for index, name in enumerate(names) if name.startswith("macbench.analysis.figures"))
-    assert "macbench.runner.link" in names[:load_ended] and "numpy" in names
-    assert NEVER & set(names) == set() == NOT_BEFORE_THE_END & set(names[:load_ended])
+    before, after = (set(re.findall(r"(?m)^import '([\w.]+)'", part)) for part in done.stderr.split("[1/1]"))
+    assert "macbench.runner.link" in before and "numpy" in after
+    assert NEVER & (before | after) == set() == NOT_BEFORE_THE_END & before
 
 
 def test_the_worker_imports_no_heavy_library():
