@@ -58,8 +58,10 @@ class Suite(_Conclusion, kw_only=True):
 
 
 class Score(_Conclusion, kw_only=True):
-    """Absent: no answer earned anything."""
+    """The mean of `metric` over `n` questions. Absent: no answer earned anything."""
 
+    metric: str | None = None
+    n: int = 0
     value: float | None = None
     low: float | None = None
     high: float | None = None

@@ -50,6 +50,11 @@ def system(target: TargetSummary) -> str:
     return f"{name} [{' '.join(rest)}]" if rest else name
 
 
+def scoring(metric: str) -> str:
+    spelt = {"f1": "F1", "rougeL": "ROUGE-L", "rouge1": "ROUGE-1", "rouge2": "ROUGE-2"}
+    return spelt.get(metric, metric.replace("_", " "))
+
+
 def load(point: Point, amount: float) -> str:
     if point.rate:
         return f"{amount:g} request{'' if amount == 1 else 's'} a second"

@@ -10,7 +10,7 @@ from macbench.core.conclusions import Drag, Usual
 from macbench.core.records import Ceiling
 from macbench.core.summary import Normal, PointSummary, Summary
 from macbench.report import names
-from macbench.report.said import Said
+from macbench.report.said import Said, Tile, between
 
 _CAUSES: dict[Drag, str] = {
     "on_cpu": "some or all of the model ran on the CPU",
@@ -35,7 +35,10 @@ def usual(conclusion: Usual, summary: Summary) -> Said:
         expected = f"{normal.basis} suggest at least {figure(normal.low_tps)}"
     verdict = "not plainly low" if normal.verdict == "unknown" else normal.verdict
     sentence = f"{speed} is {verdict} for this Mac: {expected}."
-    return Said(f"{sentence} {_why(normal, summary)}" if normal.verdict == "low" else sentence)
+    usual_range = between(normal.low_tps, normal.high_tps, figure) or f"at least {figure(normal.low_tps)}"
+    what = f"decode speed for this Mac, where {usual_range} tok/s is expected"
+    tiles = (Tile(verdict.capitalize(), what, settled=verdict == "normal"),) if normal.verdict != "unknown" else ()
+    return Said(f"{sentence} {_why(normal, summary)}" if normal.verdict == "low" else sentence, tiles)
 
 
 def _why(normal: Normal, summary: Summary) -> str:

@@ -8,6 +8,8 @@ from macbench.core.summary import Summary
 from macbench.report import names
 from macbench.report.said import Said, Tile, between
 
+_PICKS = {"found": "the pick", "absent": "the pick, in a tie", "undetermined": "the pick so far; not yet settled"}
+
 
 def ranking(result: Ranking, summary: Summary) -> Said:
     metric = named(result.metric)
@@ -46,7 +48,10 @@ def ranking(result: Ranking, summary: Summary) -> Said:
         sentences.append("Quality is not known for every side, so it played no part.")
     if result.state == "undetermined":
         sentences.append("More --trials or a longer --budget may settle it.")
-    tiles = Tile(result.pick, "the pick"), Tile(metric.show(values[result.pick]), f"{metric.title}, {result.pick}")
+    tiles = (
+        Tile(result.pick, _PICKS[result.state], settled=result.state == "found"),
+        Tile(metric.show(values[result.pick]), f"{metric.title}, {result.pick}"),
+    )
     return Said(" ".join(sentences), tiles)
 
 
@@ -76,7 +81,7 @@ def gain(result: Gain, who: str, summary: Summary) -> Said:
     )
     if doubt:
         sentence += " A longer --budget may show a smaller gain."
-    return Said(sentence, (Tile("Defaults", f"no gain shown in {metric.noun}"),))
+    return Said(sentence, (Tile("Defaults", f"no gain shown in {metric.noun}", settled=False),))
 
 
 def _cost(result: Gain) -> str:

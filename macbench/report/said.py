@@ -8,6 +8,7 @@ class Tile(NamedTuple):
     value: str
     what: str
     interval: str = ""  # at 95%
+    settled: bool = True  # false for a tie, a miss or an open question, which must never look like a win
 
 
 class Said(NamedTuple):

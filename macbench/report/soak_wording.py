@@ -119,7 +119,9 @@ def _tiles(soak: Soak) -> Iterator[Tile]:
     if soak.ratio:
         yield Tile(figure(soak.burst_tps), f"{soak.phase} tok/s, burst{' (hot start)' if soak.started_hot else ''}")
         yield Tile(figure(soak.sustained_tps), f"{soak.phase} tok/s, sustained")
-        yield Tile(f"{soak.ratio:.0%}", f"of the burst's {SPEEDS[soak.phase].lower()} was sustained")
+        what = f"of the burst's {SPEEDS[soak.phase].lower()} was sustained"
+        sure = soak.state != "undetermined"
+        yield Tile(f"{soak.ratio:.0%}", what if sure else f"{what}, with no verdict", settled=sure)
 
 
 def lead(conclusion: Lead, setting: str = "") -> Said:
@@ -134,7 +136,7 @@ def lead(conclusion: Lead, setting: str = "") -> Said:
     if conclusion.state != "found":
         verdict = "are level on" if conclusion.state == "absent" else "cannot be told apart on"
         sentence = f"{a} and {b} {verdict} {what}: {figure(x)} against {figure(y)} {unit}{setting}."
-        return Said(sentence, (Tile("Tie" if conclusion.state == "absent" else "Inconclusive", what),))
+        return Said(sentence, (Tile("Tie" if conclusion.state == "absent" else "Inconclusive", what, settled=False),))
     loser = b
     if conclusion.winner == a:
         low, high = 1 / high, 1 / low
@@ -147,7 +149,7 @@ def lead(conclusion: Lead, setting: str = "") -> Said:
         amount, sure = f"{figure(x / y)}×", f"{figure(low)}× to {figure(high)}×"
         claim = f"{'decodes' if conclusion.phase == 'decode' else 'reads prompts'} {amount} as fast as {loser} {when}"
     sentence = f"{conclusion.winner} {claim}: {figure(x)} against {figure(y)} {unit}, so likely {sure}{setting}."
-    return Said(sentence, (Tile(amount, f"{conclusion.winner}: {what}", sure),))
+    return Said(sentence, (Tile(amount, f"{what}, {conclusion.winner} against {loser}", sure),))
 
 
 def sureness(leads: list[Lead]) -> Iterator[str]:

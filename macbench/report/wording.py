@@ -16,6 +16,7 @@ from macbench.core.conclusions import (
     Knee,
     Lead,
     Ranking,
+    Scope,
     Score,
     Slowdown,
     Speed,
@@ -24,9 +25,9 @@ from macbench.core.conclusions import (
     Wait,
     Winner,
 )
-from macbench.core.metrics import METRICS, Metric
+from macbench.core.metrics import DECODE, METRICS, OUTPUT, TTFT, Metric
 from macbench.core.plan import Point
-from macbench.core.summary import Interval, Summary, TargetSummary
+from macbench.core.summary import Interval, PointSummary, Summary, TargetSummary
 from macbench.report import conversations, names, normal_wording, pick_wording, soak_wording
 from macbench.report.said import Said, Tile, between
 
@@ -61,11 +62,43 @@ def answer(summary: Summary) -> list[str]:
 
 
 def tiles(summary: Summary) -> list[Tile]:
-    """Only for one system or one pair, since a tile has no room to say whose it is."""
-    shown = [conclusion for conclusion in summary.conclusions if conclusion.scope.against] or summary.conclusions
-    if len({(c.scope.label, c.scope.against, getattr(c, "trial", 1)) for c in shown}) > 1:
+    """The headline's own figures. Where systems were measured but not compared, the same one of each."""
+    said = [(c, own) for c in summary.conclusions if (own := _say(c, summary)).sentence]
+    if not said:
         return []
-    return [tile for conclusion in shown for tile in _say(conclusion, summary).tiles][:_MOST_TILES]
+    head = said[0][0]
+    if head.scope.against or isinstance(head, Ranking) or len(summary.targets) == 1:
+        return [tile for other, own in said if _goes_with(other, head) for tile in own.tiles][:_MOST_TILES]
+    firsts: dict[str, Tile] = {}
+    for other, own in said:
+        if type(other) is type(head) and own.tiles:
+            firsts.setdefault(other.scope.label, own.tiles[0])
+    return [tile._replace(what=f"{label}: {tile.what}") for label, tile in firsts.items()][:_MOST_TILES]
+
+
+def _goes_with(other: Conclusion, head: Conclusion) -> bool:
+    if isinstance(head, Holds | Knee):  # its scope is a whole curve, and its figures are those of one load
+        return other is head
+    if len({(c.scope.label, c.scope.against, getattr(c, "trial", 1)) for c in (other, head)}) > 1:
+        return False
+    same_work = set(other.scope.workloads) <= set(head.scope.workloads)
+    return same_work or bool(head.scope.against) or type(other) is type(head) is Score
+
+
+def _figure_tile(metric: Metric, point: PointSummary) -> Tile:
+    rate = getattr(point, metric.name, None)
+    interval = between(rate.low, rate.high, figure) if isinstance(rate, Interval) else ""
+    rough = "~" if point.token_counts == "estimated" and metric is not TTFT else ""
+    return Tile(f"{rough}{metric.show(metric.value(point))}", f"{metric.title}, {point.params.describe()}", interval)
+
+
+def _load_tiles(summary: Summary, scope: Scope, load: float) -> Iterator[Tile]:
+    """The figures at one load of a curve."""
+    own = (p for p in summary.points if p.label == scope.label and p.params in scope.workloads)
+    point = next(point for point in own if point.params.load == load)
+    for metric, name in ((OUTPUT, "tok/s in all"), (DECODE, "tok/s per user"), (TTFT, TTFT.title)):
+        if metric.value(point):
+            yield _figure_tile(metric, point)._replace(what=f"{name}, {names.load(point.params, load)}")
 
 
 def _target(summary: Summary, label: str | None) -> TargetSummary:
@@ -106,9 +139,9 @@ def _say(conclusion: Conclusion, summary: Summary) -> Said:
         case Lead():
             return _lead(conclusion, summary)
         case Holds():
-            return _holds(conclusion, who)
+            return _holds(conclusion, who, summary)
         case Knee():
-            return _knee(conclusion, who)
+            return _knee(conclusion, who, summary)
         case Wait():
             return conversations.wait(conclusion, who)
         case CacheLoss():
@@ -129,10 +162,7 @@ def _speed(speed: Speed, who: str, summary: Summary) -> Said:
         amount = f"{'about ' if rough else ''}{metric.spelt(entry.value)}"
         deeds.setdefault(entry.params, []).append(_DOES[entry.metric].format(amount))
         point = next(p for p in summary.points if (p.label, p.params) == (speed.scope.label, entry.params))
-        rate = getattr(point, entry.metric, None)
-        interval = between(rate.low, rate.high, figure) if isinstance(rate, Interval) else ""
-        value = f"{'~' if rough else ''}{metric.show(entry.value)}"
-        shown.append(Tile(value, f"{metric.title}, {entry.params.describe()}", interval))
+        shown.append(_figure_tile(metric, point))
     clauses = [f"{names.listed(own)} ({names.workloads([point])})" for point, own in deeds.items()]
     return Said(f"{who} {'; it '.join(clauses)}.", tuple(shown))
 
@@ -149,8 +179,10 @@ def _score(score: Score, who: str) -> Said:
     task = names.sizes(score.scope.workloads[0])
     if score.value is None:
         return Said(f"{who} has no valid score on {task}.")
-    sentence = f"{who} scores {score.value:.0%} ({score.low:.0%} to {score.high:.0%}) on {task}."
-    return Said(sentence, (Tile(f"{score.value:.0%}", f"on {task}", between(score.low, score.high, "{:.0%}".format)),))
+    interval, sample = between(score.low, score.high, "{:.0%}".format), units.plural(score.n, "question")
+    what = f"{names.scoring(score.metric or '')} on {task}"
+    tile = Tile(f"{score.value:.0%}", f"{what}, {sample}", interval, score.state == "found")
+    return Said(f"{who} scores {tile.value} {what} ({sample}; 95% interval {interval}).", (tile,))
 
 
 def _context(context: Context, who: str) -> Said:
@@ -171,13 +203,14 @@ def _winner(result: Winner, summary: Summary) -> Said:
     if result is next(other for other in summary.conclusions if other.scope.against == b):
         where = f"{_pair(_target(summary, a), _target(summary, b))}; {where}"
         lead = "On this CPU, " if codes.CPU_RUN.among(summary.findings) else ""
-    what = f"{metric.noun}, {names.listed([point.describe() for point in result.scope.workloads])}"
+    work = names.listed([point.describe() for point in result.scope.workloads])
+    unsettled = (Tile("Tie" if result.state == "absent" else "Inconclusive", f"{metric.noun}, {work}", settled=False),)
     if result.state == "absent":
-        return Said(f"{lead}{a} and {b} tie on {metric.noun} ({where}).", (Tile("Tie", what),))
+        return Said(f"{lead}{a} and {b} tie on {metric.noun} ({where}).", unsettled)
     if result.state == "undetermined":
         advice = f"--trials {result.trials_needed} should" if result.trials_needed else "more --trials may"
         sentence = f"winner yet on {metric.noun} between {a} and {b} ({where}); {advice} settle it."
-        return Said(f"{lead}no {sentence}" if lead else f"No {sentence}", (Tile("Inconclusive", what),))
+        return Said(f"{lead}no {sentence}" if lead else f"No {sentence}", unsettled)
     loser, values = (b, result.values) if result.winner == a else (a, [pair[::-1] for pair in result.values])
     if metric.higher_is_better:
         amounts = [f"{figure(factor)}×" for factor in sorted(best / other for best, other in values)]
@@ -188,7 +221,8 @@ def _winner(result: Winner, summary: Summary) -> Said:
     claim = f"{result.winner} {_BEATS[metric.name].format(amount)} {loser}"
     sentence = f"{lead}{claim}: {against} ({where})." if len(values) <= 2 else f"{lead}{claim} ({where})."
     value = amount if metric.higher_is_better else f"{amount} less"
-    return Said(sentence, (Tile(value, f"{result.winner}: {what}", _margin(result, metric, summary)),))
+    what = f"{metric.noun} of {result.winner} against {loser}, {work}"
+    return Said(sentence, (Tile(value, what, _margin(result, metric, summary)),))
 
 
 def _margin(result: Winner, metric: Metric, summary: Summary) -> str:
@@ -246,22 +280,28 @@ def _caveats(summary: Summary) -> Iterator[str]:
         )
 
 
-def _holds(holds: Holds, who: str) -> Said:
+def _holds(holds: Holds, who: str, summary: Summary) -> Said:
     lowest = holds.scope.workloads[0]
     slo = " and ".join(f"{units.slo_name(name)} within {millis(limit)}" for name, limit in holds.slo_ms.items())
     if holds.state == "undetermined":
         return Said(f"Whether {who} holds {slo} could not be measured ({names.workloads([lowest])}).")
     if not holds.load:
-        return Said(f"{who} does not hold {slo} even at {names.load(lowest, lowest.load)} ({names.sizes(lowest)}).")
+        missed = Tile("Missed", f"the SLO at the lowest load, {names.sizes(lowest)}", settled=False)
+        sentence = f"{who} does not hold {slo} even at {names.load(lowest, lowest.load)} ({names.sizes(lowest)})."
+        return Said(sentence, (missed, *_load_tiles(summary, holds.scope, lowest.load)))
     at_least = holds.bound == "at_least"
     reach = names.load(lowest, holds.load) + (", the highest load measured" if at_least else "")
     total = f", at {figure(holds.output_tps)} tokens/s in all" if holds.output_tps else ""
-    unit = "requests/s" if lowest.rate else "at once"
-    tile = Tile(f"{'≥' if at_least else ''}{holds.load:g}", f"{unit} within the SLO, {names.sizes(lowest)}")
-    return Said(f"{who} holds {slo} up to {reach}{total} ({names.sizes(lowest)}).", (tile,))
+    tile = Tile(f"{'≥' if at_least else ''}{_short_load(lowest, holds.load)}", f"within the SLO, {names.sizes(lowest)}")
+    sentence = f"{who} holds {slo} up to {reach}{total} ({names.sizes(lowest)})."
+    return Said(sentence, (tile, *_load_tiles(summary, holds.scope, holds.load)))
 
 
-def _knee(knee: Knee, who: str) -> Said:
+def _short_load(point: Point, amount: float) -> str:
+    return f"{amount:g} req/s" if point.rate else names.load(point, amount).removeprefix("a ")
+
+
+def _knee(knee: Knee, who: str, summary: Summary) -> Said:
     point = knee.scope.workloads[0]
     if not knee.peak_load:
         return Said(f"No valid throughput was measured for {who} at {names.sizes(point)}.")
@@ -272,6 +312,7 @@ def _knee(knee: Knee, who: str) -> Said:
     else:
         verdict = "the loads measured cannot place the knee"
     peak = f"{figure(knee.peak_tps)} tokens/s with {names.load(point, knee.peak_load)} ({names.sizes(point)})"
-    tile = Tile(figure(knee.peak_tps), f"tokens/s in all at best, {names.sizes(point)}")
+    load = knee.load or knee.peak_load
+    tile = Tile(_short_load(point, load), f"{'at the knee' if knee.load else 'at best'}, {names.sizes(point)}")
     verb = "peaks at" if knee.state == "found" else "reaches"
-    return Said(f"{who} {verb} {peak}; {verdict}.", (tile,))
+    return Said(f"{who} {verb} {peak}; {verdict}.", (tile, *_load_tiles(summary, knee.scope, load)))

@@ -91,7 +91,13 @@ def _score(point: PointSummary) -> Score:
         return Score(state="undetermined", scope=scope)
     score = point.quality.scores[point.quality.metric]
     return Score(
-        state="found" if score.value else "absent", scope=scope, value=score.value, low=score.low, high=score.high
+        state="found" if score.value else "absent",
+        scope=scope,
+        metric=point.quality.metric,
+        n=point.quality.n,
+        value=score.value,
+        low=score.low,
+        high=score.high,
     )
 
 
