@@ -17,7 +17,6 @@ from macbench.core.plan import Kind, Plan
 from macbench.core.progress import Progress
 from macbench.core.records import Machine
 from macbench.core.summary import Summary
-from macbench.report import archive
 from macbench.settings import config as configs
 
 if TYPE_CHECKING:
@@ -110,12 +109,18 @@ def opened(name: str | Path, out: str | Path | None = None) -> Iterator["Analysi
     from macbench.report import wording
 
     path = store.locate(name, out)
-    with archive.unpacked(path) if path.is_file() else contextlib.nullcontext(path) as folder:
+    with _unpacked(path) if path.is_file() else contextlib.nullcontext(path) as folder:
         analysis = analyse(folder)
         analysis.summary.run_dir, analysis.summary.answer = str(path), wording.answer(analysis.summary)
         if store.is_running(folder):
             _as_running(analysis.summary)
         yield analysis
+
+
+def _unpacked(path: Path) -> contextlib.AbstractContextManager[Path]:
+    from macbench.report import archive  # whose libraries would slow every start
+
+    return archive.unpacked(path)
 
 
 def _as_running(summary: Summary) -> None:
@@ -192,3 +197,9 @@ def save_page(analyses: list["Analysis"], path: Path) -> None:
     from macbench.report import page
 
     store.write_bytes(path, store.sealed(page.render(analyses).encode()))
+
+
+def save_card(analyses: list["Analysis"], path: Path) -> None:
+    from macbench.report.card import content, picture
+
+    store.write_bytes(path, picture.png(content.card(analyses)))

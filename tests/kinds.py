@@ -45,7 +45,7 @@ KINDS = {
 }
 
 
-def make(parent, kind, **changes):
+def make(parent, kind, /, **changes):
     machine = replace(MACHINE, chip="Virtual M4", os="macOS 26.1", gpu_cores=10)
     settings = {"name": kind, "machine": machine, "model": "maker/Some-4B-Instruct"} | KINDS[kind]() | changes
     return simulate(parent, **settings)

@@ -50,6 +50,8 @@ def _format(form: str | None, as_json: bool, output: Path | None) -> str:
     if form and form.lower() not in spellings:
         raise InputError(f"There is no format {form}. Choose from {', '.join(_FORMATS)}.")
     implied = "json" if as_json else Path(output or "").suffix[1:]
+    if not form and implied.lower() in ("jpg", "jpeg", "gif", "webp", "svg", "pdf"):
+        raise InputError(f"There is no format {implied}. For a picture, end the name in .png.")
     return spellings.get((form or implied).lower(), "html")
 
 
@@ -62,7 +64,7 @@ def _beside(run: Path, name: str) -> Path:
 @click.argument(
     "runs", metavar="RUN...", nargs=-1, required=True, help="Runs' folders, archives or --names, or `latest`."
 )
-@click.option("--format", "form", metavar="NAME", help="html, png, md, text, csv or json.")
+@click.option("--format", "form", metavar="NAME", help="html, png (a card to post), md, text, csv or json.")
 @click.option("--output", "-o", metavar="FILE", type=Path, help="Write here; its ending picks the format.")
 @AS_JSON
 @OUT
@@ -82,11 +84,11 @@ def report(runs: tuple[str, ...], form: str | None, output: Path | None, as_json
                 with contextlib.suppress(store.DiskError):  # a folder that can only be read still gets its report
                     api.save_summary(analysis)
     summaries = [analysis.summary for analysis in analyses]
-    if chosen == "html":
-        name = "report.html" if len(runs) == 1 else f"report-of-{len(runs)}-runs.html"
-        output = _writable(output or _beside(Path(summaries[0].run_dir), name))
-        api.save_page(analyses, output)
-        if not form and len(runs) == 1:
+    if chosen in ("html", "png"):  # which are never printed
+        name = "report" if len(runs) == 1 else f"report-of-{len(runs)}-runs"
+        output = _writable(output or _beside(Path(summaries[0].run_dir), f"{name}.{chosen}"))
+        (api.save_page if chosen == "html" else api.save_card)(analyses, output)
+        if chosen == "html" and not form and len(runs) == 1:
             show(summaries[0], False, set())
     elif chosen == "json":
         stored = list(map(api.storable, summaries))
