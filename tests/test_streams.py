@@ -1,5 +1,6 @@
 """The reply reader, on real servers' recordings and on every shape that is known to fool a client."""
 
+import inspect
 import json
 import re
 
@@ -9,8 +10,9 @@ from helpers import DONE, FIN, ROOT, event, text, usage
 from hypothesis import given
 from hypothesis import strategies as st
 
+from macbench.backends.remote.dialects import openai
 from macbench.backends.remote.dialects.openai import ChoiceReader
-from macbench.backends.remote.reader import MAX_EVENT_BYTES
+from macbench.backends.remote.reader import MAX_EVENT_BYTES, ReplyReader
 from macbench.backends.remote.wire import Connection
 from macbench.core.records import Failure
 
@@ -142,6 +144,24 @@ def test_where_the_network_splits_a_stream_makes_no_difference(pieces, line_end,
     cuts = sorted(data.draw(st.lists(st.integers(0, len(stream)), max_size=8)))
     chunks, done = read(*(stream[start:end] for start, end in zip([0, *cuts], [*cuts, None], strict=True)))
     assert ([piece for _, piece in chunks], done.error) == (pieces, None)
+
+
+@pytest.mark.parametrize("value", [None, "", "error", 7, {"completion_tokens": 3, "cache_n": 2}, [{"name": "f"}]])
+def test_an_event_that_comes_whole_means_what_it_does_in_pieces(value):
+    """Only a whole one takes the short way. Each key that the readers name is tried at each depth."""
+    keys = set(re.findall(r'"(\w+)"', inspect.getsource(openai) + inspect.getsource(ReplyReader)))
+    assert {"x_groq", "refusal", "error"} < keys
+    for key in keys:
+        delta = {"content": "b"}
+        choice = {"delta": delta}
+        for news in (
+            {key: value},
+            {"choices": [choice | {key: value}]},
+            {"choices": [{"delta": delta | {key: value}}]},
+        ):
+            whole = b"data: %s\n\n" % json.dumps({"id": "a", "model": "m", "choices": [choice]} | news).encode()
+            first = event({"content": "a"}, id="a", model="m")
+            assert read(first, b"", whole, DONE) == read(first, whole[:3], whole[3:], DONE), whole
 
 
 KEYS = (

@@ -13,6 +13,7 @@ from macbench.core.records import Done, Failure
 MAX_EVENT_BYTES = 4 * 2**20
 # Each further line of an unfinished event means parsing it again, so that stops early.
 _MAX_SPANNING_BYTES = 2**16
+_CR = ord("\r")  # as a number, which is found several times faster
 _LINE_END = re.compile(rb"\r\n|\r")
 _decode = msgspec.json.Decoder().decode
 
@@ -37,7 +38,7 @@ class ReplyReader(ABC):
     def _event(self, event: dict[str, Any], now: int) -> None: ...
 
     def feed(self, data: bytes, now: int) -> None:
-        if b"\r" in data:
+        if _CR in data:
             # A CRLF split between reads becomes two line ends, which is harmless: blank lines decide nothing here.
             data = _LINE_END.sub(b"\n", data)
         *lines, self._rest = (self._rest + data).split(b"\n")
