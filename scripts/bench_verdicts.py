@@ -12,6 +12,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from macbench.analysis.questions import compare, diff
+from macbench.analysis.ratios import RUN_NOISE
 from macbench.analysis.run import analyse
 from macbench.core.conclusions import Winner
 from macbench.core.plan import Point
@@ -79,7 +80,7 @@ def diffed(random, noise, between, speed=1.0, trials=3):
         level = np.exp(random.normal(0, between, 3)) * (1, decode, 1)
         points = [point(label, own, level * np.exp(random.normal(0, noise, (trials, 3)))) for own in WORKLOADS]
         runs.append(replace(template(), points=points))
-    return diff.diff(*runs, 0.02, 0.05, diff.RUN_NOISE)
+    return diff.diff(*runs, 0.02, 0.05, RUN_NOISE)
 
 
 def cells(result):

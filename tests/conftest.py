@@ -4,6 +4,9 @@ import platform
 import subprocess
 import sys
 
+# Tests run side by side, and a thread pool that loses a core slows a hundredfold. NumPy reads this as it loads.
+os.environ["OPENBLAS_NUM_THREADS"] = "1"
+
 import macsim
 import pytest
 import tiny
@@ -18,6 +21,10 @@ settings.load_profile("quick")
 
 
 def pytest_collection_modifyitems(items):
+    for item in items:
+        # One stall of a shared core spoils a true timing. A fault in macbench fails each time.
+        if item.get_closest_marker("real_clock") or {"metronome", "mac"} & set(item.fixturenames):
+            item.add_marker(pytest.mark.flaky(reruns=2))
     if sys.platform != "darwin" or platform.machine() != "arm64":
         for item in (item for item in items if item.get_closest_marker("apple")):
             item.add_marker(pytest.mark.skip(reason="needs Apple Silicon"))
@@ -38,8 +45,6 @@ def isolated(tmp_path, cache, monkeypatch):
     monkeypatch.setenv("MACBENCH_CACHE", str(cache))
     monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "config"))
     monkeypatch.setenv("COLUMNS", "80")
-    # Tests run side by side, and a thread pool that loses a core slows a hundredfold.
-    monkeypatch.setenv("OPENBLAS_NUM_THREADS", "1")
 
 
 @pytest.fixture

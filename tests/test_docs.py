@@ -57,8 +57,14 @@ def test_the_examples_load(tmp_path, monkeypatch, capsys):
 
 
 def test_links_lead_somewhere():
-    links = [(page, link) for page in PAGES for link in re.findall(r"\]\((?!http)([^)#]+)", page.read_text())]
-    assert links and not [link for page, link in links if not (page.parent / link).exists()]
+    def anchors(page):
+        headings = re.findall(r"(?m)^#+ (.+)", page.read_text())
+        return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+    for page in PAGES:
+        for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)", page.read_text()):
+            target = page.parent / path if path else page
+            assert target.exists() and (not anchor or anchor in anchors(target)), f"{page.name}: {path}#{anchor}"
 
 
 @pytest.mark.parametrize("name", generate_docs.PAGES)

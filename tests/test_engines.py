@@ -200,6 +200,7 @@ def test_native_builds_are_qualified(tiny_model):
     assert {"precision_differs", "quality_differs"} <= codes(summary) and not summary["comparisons"][0]["refused"]
 
 
+@pytest.mark.real_clock
 @needs("llama-server")
 def test_llama_server_s_own_timings_agree_and_it_is_stopped(smol_q8):
     point = single(smol_q8, backend="llama-server", threads=1, prompt_tokens=48, output_tokens=48, requests=1, warmup=0)

@@ -19,6 +19,7 @@ import macbench
 from macbench.models.stores import hub
 from macbench.telemetry.sensors.macmon import MacmonReader
 
+pytestmark = pytest.mark.real_clock
 COMMANDS = {
     "run": ["run", "--scenario", "single"],
     "compare": ["compare", "--scenario", "single", "--prompt-tokens", "32"],
@@ -74,7 +75,8 @@ class Victim:
         found = []
         for process in psutil.process_iter():
             with contextlib.suppress(psutil.Error, OSError, SystemError):
-                found += [process] * (process.environ().get("FAULT_TEST") == self.mark)
+                if process.environ().get("FAULT_TEST") == self.mark:
+                    found.append(process)
         return found
 
     def signal(self, word, number):

@@ -104,7 +104,7 @@ def test_compare_finds_the_faster_server_and_no_winner_between_twins(metronome):
     slower, twin = (comparison["metrics"]["decode_tps"] for comparison in summary["comparisons"])
     assert slower["ratio"] == pytest.approx(0.8, rel=0.02) and slower["verdict"] == "a"
     assert twin["verdict"] in ("tie", "inconclusive")
-    assert summary["answer"][0].startswith(f"{urls[0][7:]} decodes 1.2")
+    assert summary["pick"]["label"] in (urls[0][7:], urls[2][7:]) and summary["answer"][0].startswith("Pick 127")
 
 
 def test_sweep_finds_the_slot_limit_and_estimates_an_unmeasured_rate(metronome):

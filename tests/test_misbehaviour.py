@@ -7,6 +7,8 @@ from helpers import DONE, FIN, cli, codes, event, honest, measure, scripted, sin
 
 import macbench
 
+pytestmark = pytest.mark.real_clock
+
 
 def answering(tokens, ending, gap_s=0.005):
     def answer(body):

@@ -16,6 +16,8 @@ from macbench.core import store
 from macbench.core.records import Chunks, Held
 from macbench.runner.worker import pauses
 
+pytestmark = pytest.mark.real_clock
+
 
 def measuring(tmp_path, *flags):
     """A run of one trial, once its clock has started."""

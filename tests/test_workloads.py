@@ -191,7 +191,12 @@ def an_item(name, sizer):
         return item, "The correct answer is (B)"
     if name == "mrcr":
         item = layouts.mrcr(
-            {"prompt": json.dumps(user("a") + user("b")), "answer": "k9poem", "random_string_to_prepend": "k9"}, Path()
+            {
+                "prompt": json.dumps([{"role": "user", "content": text} for text in "ab"]),
+                "answer": "k9poem",
+                "random_string_to_prepend": "k9",
+            },
+            Path(),
         )
     else:
         item = QUIZZES[name](Random(3)) if name in QUIZZES else next(ruler.items(name, sizer, Random(3), 1500))

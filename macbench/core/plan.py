@@ -104,7 +104,7 @@ class Point(Struct, frozen=True, kw_only=True):
     @property
     def seed_key(self) -> str:
         """What seeds the point's prompts and arrivals. A later field counts only when it is set."""
-        unset = Point()
+        unset = type(self)()
         names = [name for name in self.__struct_fields__ if getattr(self, name) != getattr(unset, name)]
         spelt = (f"{name}={getattr(self, name)!r}" for name in dict.fromkeys([*_SEEDING_FIELDS, *names]))
         return f"Point({', '.join(spelt)})"
