@@ -96,6 +96,23 @@ def test_prompt_speed_is_followed_too(soak, tokens, streams):
     assert summary["answer"][0].startswith("Prompt speed fell by 40%") and "2.00 s to 3.33 s" in summary["answer"][0]
 
 
+@pytest.mark.parametrize(
+    ("shape", "state", "words"),
+    [
+        ({"wait_ms": step(2000, 8000, at_s=400), "tokens": 1}, "slowed", "Prompt speed fell by 75% from 6:40 on"),
+        ({"wait_ms": lambda t: 4000 if 200 < t < 300 else 1000}, "held", "down to 250 tokens/s"),
+        ({"tps": lambda t: 6 if 100 < t < 540 else 10}, "dipped", "It dipped from 1:40 to 9:00"),
+        ({"tps": step(10, 6, at_s=560)}, "dipped", "It fell to 6.00 tokens/s from 9:20 on, too late"),
+        ({"tps": step(2, 1.4, at_s=3800), "load": {"duration_s": 4000}}, "slowed", "fell by 30% from 1:03:20 on"),
+        ({"tps": lambda t: 8 + 2 * math.cos(t * math.pi / 15)}, "dipped", "about every 30 s"),
+        ({"load": {"scenario": "server", "concurrency": None, "rate": 0.3}}, "held", "10.0 tokens/s at first"),
+    ],
+)
+def test_other_shapes_are_called_what_they_are(soak, shape, state, words):
+    summary = soak(**shape)
+    assert summary["soaks"][0]["state"] == state and words in summary["said"] and "stalled" not in summary["said"]
+
+
 def test_a_wait_for_a_slot_is_not_taken_for_prompt_speed(soak):
     load = {"scenario": "server", "concurrency": 3}
     summary = soak(backend=lambda: VirtualBackend(100, step(100, 200), slots=1), load=load)

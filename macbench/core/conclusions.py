@@ -156,11 +156,12 @@ class Holds(_Conclusion, tag="capacity", kw_only=True):
 
 
 class Knee(_Conclusion, kw_only=True):
-    """The load past which more buys more waiting than work. Absent: the highest load was still worth it."""
+    """The load past which more buys more waiting than work. Absent: none of the loads measured is it."""
 
     load: float | None
     peak_tps: float | None
     peak_load: float | None
+    above: float | None = None  # if absent: it may still lie between the two highest loads
 
 
 class Wait(_Conclusion, kw_only=True):

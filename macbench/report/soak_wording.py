@@ -35,7 +35,7 @@ def slowdown(conclusion: Slowdown, who: str, summary: Summary) -> Said:
         return Said(f"No verdict: the soak is invalid, for {repeat}{where}." if first else None)
     soak = next(soak for soak in own if soak.phase == conclusion.phase)
     first = soak is own[0]
-    if not first and not (soak.ratio and (soak.phase == "decode" or soak.is_main or soak.state == "slowed")):
+    if not first and not _worth_a_sentence(soak):
         return Said(None)
     sentences = [_course(soak), *_episodes(soak)]
     if first:
@@ -45,6 +45,12 @@ def slowdown(conclusion: Slowdown, who: str, summary: Summary) -> Said:
     if first and not any(isinstance(other, Lead) for other in summary.conclusions) and conclusion.trial == 1:
         sentences.append(f"That was {where}.")
     return Said(" ".join(sentences), tuple(_tiles(soak)))
+
+
+def _worth_a_sentence(soak: Soak) -> bool:
+    """Brief prompts take so little of a soak's time that only a large change in their speed is news."""
+    deep = any(e.kind == "dip" and (e.low_tps or 0) < 0.8 * (e.high_tps or 0) for e in soak.episodes)
+    return bool(soak.ratio) and (soak.phase == "decode" or soak.is_main or soak.state == "slowed" or deep)
 
 
 def _course(soak: Soak) -> str:
@@ -101,10 +107,15 @@ def _stalls(soak: Soak) -> Iterator[str]:
 
 
 def _episodes(soak: Soak) -> Iterator[str]:
-    if dips := [episode for episode in soak.episodes if episode.kind == "dip"]:
+    dips = [episode for episode in soak.episodes if episode.kind == "dip"]
+    unended = dips.pop() if dips and dips[-1].end_s >= soak.duration_s else None
+    if dips:
         deepest = min(dips, key=lambda dip: dip.low_tps or 0)
         why = f", {CAUSES[deepest.cause]}" if deepest.cause and {dip.cause for dip in dips} <= CAUSES.keys() else ""
         yield f"It dipped {_times(dips)}, down to {figure(deepest.low_tps)} tokens/s{why}."
+    if unended:
+        fell = f"It fell to {figure(unended.low_tps)} tokens/s from {clock(unended.start_s)} on"
+        yield f"{fell}, too late to tell whether that would last."
     for swing in (episode for episode in soak.episodes if episode.kind == "oscillation"):
         between = f"between {figure(swing.low_tps)} and {figure(swing.high_tps)} tokens/s"
         yield f"It oscillated {between} about every {swing.period_s:.0f} s, {_times([swing])}."

@@ -307,8 +307,8 @@ def _knee(knee: Knee, who: str, summary: Summary) -> Said:
         return Said(f"No valid throughput was measured for {who} at {names.sizes(point)}.")
     if knee.load:
         verdict = f"the knee is at {names.load(point, knee.load)}"
-    elif knee.state == "absent":
-        verdict = "there is no knee below the highest load measured"
+    elif knee.above:
+        verdict = f"any knee lies above {names.load(point, knee.above)}"
     else:
         verdict = "the loads measured cannot place the knee"
     peak = f"{figure(knee.peak_tps)} tokens/s with {names.load(point, knee.peak_load)} ({names.sizes(point)})"

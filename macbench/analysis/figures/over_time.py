@@ -59,7 +59,19 @@ def stalls(measured: Measured) -> list[Span]:
     usual_s = max(3 * longest_ms, 10 * _usual_gap_ms(answered)) / 1e3
     waited_s = measured.busy.within(times[:-1], times[1:])
     late = np.flatnonzero(waited_s > max(usual_s, _SHORTEST_STALL_S))
+    late = late[waited_s[late] > 3 * _recent_waits_s(measured, answered, times[late + 1])]
     return Spans((float(times[index + 1] - waited_s[index]), float(times[index + 1])) for index in late).pairs
+
+
+def _recent_waits_s(measured: Measured, answered: list[Exchange], times: Floats) -> Floats:
+    """The usual TTFT about these times. A long wait that one prompt after another has is a slowdown, and no stall."""
+    successive = answered[:1]
+    for exchange in answered:
+        if exchange.sent.sent_ns >= successive[-1].first_ns:  # those that waited together are one witness
+            successive.append(exchange)
+    waits = [(exchange.ttft_ms or 0) / 1e3 for exchange in successive]
+    places = np.searchsorted([measured.at(exchange.first_ns) for exchange in successive], times - 1e-6)
+    return np.array([median_low(waits[max(place - 2, 0) : place + 3]) for place in places])
 
 
 def _usual_gap_ms(requests: list[Exchange]) -> float:
@@ -74,11 +86,10 @@ def _edges(measured: Measured) -> Floats:
 def _decode(measured: Measured) -> Speeds:
     """Tokens a second over all streams, while any is decoding, so that a prompt's turn does not read as a slowdown."""
     requests, edges = [exchange for exchange in measured.requests if exchange.tpot_ms], _edges(measured)
-    if weight := repeats.weights(
-        measured, requests, _final_third_s(measured), lambda e: (e.decode_tokens, e.decode_ms)
-    ):
-        work = _spread(measured, requests, edges, lambda exchange: weight(exchange) * _decoded(exchange))
-        # Each stream's own time, since the number of streams is part of a trace's work.
+    weight = repeats.weights(measured, requests, _final_third_s(measured), lambda e: (e.decode_tokens, e.decode_ms))
+    if weight or measured.trial.record.point.rate:
+        work = _spread(measured, requests, edges, lambda e: (weight(e) if weight else 1) * _decoded(e))
+        # Each stream's own time, since the number of streams is up to the arrivals and not the machine.
         seconds = _spread(measured, requests, edges, lambda exchange: (exchange.t_ns - exchange.first_ns) / 1e9)
     else:
         decoding = Spans((measured.at(e.first_ns), measured.at(int(e.t_ns[-1]))) for e in requests)

@@ -21,7 +21,7 @@ _STEADY = 0.03
 
 def summarize(measured: Measured, phase: SoakPhase, label: str, valid: bool) -> Soak:
     speeds, total_s = over_time.SPEEDS[phase](measured), over_time.duration_s(measured)
-    course = follow(speeds, total_s)
+    course = follow(speeds, total_s, median([e.latency_ms for e in measured.completed] or [0]) / 1e3)
     spans = burst, sustained = course.burst, course.sustained
     burst_tps, sustained_tps = (speeds.mean(*span) for span in spans)
     halves = speeds.mean(sustained[0], sum(sustained) / 2), speeds.mean(sum(sustained) / 2, sustained[1])
@@ -69,7 +69,7 @@ def _qualify(soak: Soak, valid: bool, work_changed: bool) -> None:
     if soak.state != "slowed" and any(episode.kind == "stall" for episode in soak.episodes):
         soak.state = "dipped"
     if not valid:
-        soak.doubt = "invalid"
+        soak.doubt, soak.steady = "invalid", None
     elif work_changed:
         soak.doubt, soak.ratio = "work_changed", None
         soak.episodes = [episode for episode in soak.episodes if episode.kind == "stall"]

@@ -67,7 +67,12 @@ def _knee(rising: list[PointSummary], scope: Scope) -> Knee:
         state = "found"
     peak_tps, peak_load, _ = max(rated, default=(None, None, None))
     return Knee(
-        state=state, scope=scope, load=best if state == "found" else None, peak_tps=peak_tps, peak_load=peak_load
+        state=state,
+        scope=scope,
+        load=best if state == "found" else None,
+        above=sorted(powers)[-2] if state == "absent" else None,
+        peak_tps=peak_tps,
+        peak_load=peak_load,
     )
 
 

@@ -18,6 +18,7 @@ _BURST_S = 30.0
 _SHORTEST_BURST_S = 5.0
 _OPENING_S = 15.0
 _LONG_DIP_S = 15.0
+_LASTING_S = 120.0
 _SHORTEST_HORIZON_S = 300.0
 _PARTS = 10
 
@@ -39,10 +40,11 @@ class Course:
     onset_s: float | None = None
     dips: list[Stretch] = field(default_factory=list)
     swing: Stretch | None = None
-    extremes: tuple[float, float] | None = None  # the slowest and the fastest tenth, if the whole run has figures
+    extremes: tuple[float, float] | None = None  # of the burst and each tenth, if the whole run has figures
 
 
-def follow(speeds: Speeds, duration_s: float) -> Course:
+def follow(speeds: Speeds, duration_s: float, rhythm_s: float = 0) -> Course:
+    """`rhythm_s` is how often the work itself repeats."""
     # Timed from the first figure, since a prompt can take longer than the burst lasts.
     first_s = float(speeds.times[0]) if len(speeds) else 0.0
     course = Course(
@@ -58,6 +60,9 @@ def follow(speeds: Speeds, duration_s: float) -> Course:
     fall = _earliest(quiet, raw, duration_s)
     if swing and not fall:
         fall = _earliest(calm.where(falls.undisturbed(calm)), raw, duration_s)
+    if fall and not swing and _came_back(fall, speeds, duration_s):
+        fall = None
+    fall = fall or _late_fall(calm, duration_s)
     if fall:
         course.state, course.onset_s = "slowed", fall.start_s if fall.certain else None
         course.burst, course.sustained = _spans(speeds, fall, duration_s)
@@ -66,14 +71,37 @@ def follow(speeds: Speeds, duration_s: float) -> Course:
     else:
         course.burst = first_s, max(course.burst[1], first_s + swing.period_s if swing else 0)
         _judge_level(course, calm, duration_s)
-    if swing:
-        low, high = np.quantile(swing.factors(speeds.times), [0.02, 0.98]) * (calm.mean(*course.sustained) or 0)
+    if swing := swing or _quick_swing(raw, rhythm_s):
+        low, high = np.quantile(swing.factors(raw.times), [0.02, 0.98]) * (calm.mean(*course.sustained) or 0)
         if low < (1 - _DIP) * high:
             start_s = fall.end_s if fall and fall.end_s < duration_s / 2 else first_s
             course.swing = Stretch(start_s, duration_s, float(low), float(high), swing.period_s)
         if low < (1 - _LARGE_FALL) * high and not fall:
             course.state = "dipped"
     return course
+
+
+def _quick_swing(raw: Speeds, rhythm_s: float) -> falls.Swing | None:
+    """One that was averaged out as a rhythm, and yet is not the work's own."""
+    swing = falls.swing(raw)
+    return swing if swing and swing.period_s > 1.5 * rhythm_s else None
+
+
+def _came_back(fall: Fall, speeds: Speeds, duration_s: float) -> bool:
+    """A small fall is not undone by a good ending, which may be wander."""
+    burst, sustained = _spans(speeds, fall, duration_s)
+    before, ending = speeds.mean(*burst) or 0, speeds.mean(duration_s - min(_BURST_S, duration_s / 10)) or 0
+    least = float(np.quantile(speeds.between(*sustained).values, 0.25))
+    return ending >= (1 - TOLERANCE / 2) * before and least < (1 - _LARGE_FALL) * before
+
+
+def _late_fall(speeds: Speeds, duration_s: float) -> Fall | None:
+    """The last tenth is too short to judge, unless the soak is so long that it holds minutes."""
+    ending = speeds.between(0.8 * duration_s, duration_s)
+    for dip in _dips(ending, speeds.mean(0, 0.8 * duration_s) or 0, duration_s)[-1:]:
+        if dip.end_s == duration_s and 0.9 * duration_s < dip.start_s < duration_s - _LASTING_S:
+            return falls.fall(speeds.between(2 * dip.start_s - duration_s, duration_s))
+    return None
 
 
 def _without_rhythm(speeds: Speeds) -> Speeds:
@@ -95,7 +123,7 @@ def _judge_level(course: Course, speeds: Speeds, duration_s: float) -> None:
     edges = np.linspace(course.burst[0], duration_s, _PARTS + 1)
     parts = [mean for index in range(_PARTS) if (mean := speeds.mean(*edges[index : index + 2]))]
     if len(parts) >= falls.FEWEST_BINS:
-        course.extremes = min(parts), max(parts)
+        course.extremes = min(burst, *parts), max(burst, *parts)
         if min(parts) >= (1 - TOLERANCE) * burst and max(parts) <= (1 + 2 * TOLERANCE) * burst:
             course.state = "held"
     if course.dips:

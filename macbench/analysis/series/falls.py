@@ -129,9 +129,9 @@ def swing(speeds: Speeds) -> Swing | None:
     even = np.linspace(0, times[-1], len(times))
     power = abs(np.fft.rfft(np.interp(even, times, fitted(trend)[0]), 16 * len(times))) ** 2
     cycles = np.arange(len(power)) / 16
-    peak = cycles[
-        np.where((cycles >= _FEWEST_CYCLES) & (cycles <= len(times) / _SHORTEST_CYCLE_BINS), power, 0).argmax()
-    ]
+    # The flank of a slower swing is no peak.
+    crests = (power >= np.roll(power, 1)) & (cycles >= _FEWEST_CYCLES) & (cycles <= len(times) / _SHORTEST_CYCLE_BINS)
+    peak = cycles[np.where(crests, power, 0).argmax()]
     if power[abs(cycles - peak) <= 1].sum() <= 0.35 * power[cycles >= _FEWEST_CYCLES / 2].sum() or not peak:
         return None
     period_s = even[1] * len(times) / peak

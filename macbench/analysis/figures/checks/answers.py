@@ -39,7 +39,5 @@ def findings(point: Point, completed: list[Exchange]) -> Iterator[Finding]:
             f"{message} Rates use the true counts.", level="invalid" if achieved < 0.4 else "warning"
         )
     if looping := [exchange for exchange in completed if exchange.reply and exchange.reply.looping]:
-        message = (
-            f"{share(looping, completed)} repeated themselves, which flatters draft models and mixtures of experts."
-        )
-        yield codes.LOOPING_OUTPUT.of(message)
+        message = f"In {share(looping, completed)} the answer repeated itself"
+        yield codes.LOOPING_OUTPUT.of(f"{message}, which flatters draft models and mixtures of experts.")
