@@ -30,17 +30,18 @@ def row(name: str, truth: float, measured: float | None) -> None:
     print(f"| {name} | {truth:.4g} | {result} |", flush=True)
 
 
-def timings() -> None:
+def timings(endpoint: str) -> None:
     pairs: dict[str, list[tuple[float, float]]] = {"ttft_ms": [], "tpot_ms": []}
     for quirk in [None, *QUIRKS]:
         with metronome(*(["--quirk", quirk] if quirk else [])) as server:
-            point = single(url=server.url, output_tokens=32, requests=12, timeout=1)
+            point = single(url=server.url, endpoint=endpoint, output_tokens=32, requests=12, timeout=1)
             truth = server.get("/truth")
+        assert point["requests"]["failed"] == truth["failed"], (endpoint, quirk)
         for name, found in pairs.items():
             found.append((truth[f"{name}_p50"], point[name]["p50"]))
     for name, found in pairs.items():
         row(
-            f"{name[:4].upper()} in ms, worst of {len(found)} stream shapes",
+            f"{name[:4].upper()} in ms, {endpoint}, worst of {len(found)} stream shapes",
             *max(found, key=lambda p: abs(p[1] / p[0] - 1)),
         )
 
@@ -56,7 +57,8 @@ def energy(prefill_s: float, requests: int) -> None:
 def main() -> None:
     os.environ["MACBENCH_POWERMETRICS"] = str(STANDINS / "powermetrics_standin.py")
     print("| Figure | Truth | macbench | Error |\n|---|--:|--:|--:|")
-    timings()
+    for endpoint in ("chat", "messages", "responses"):
+        timings(endpoint)
     energy(1, 6)
     energy(0.1, 12)
     with metronome("--throttle-after-s", 20, "--throttle-to", 0.6) as server:

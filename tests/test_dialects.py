@@ -9,77 +9,13 @@ import pytest
 from helpers import codes, measure, scripted, single
 from hypothesis import given
 from hypothesis import strategies as st
+from standins.metronome import Messages, Responses, frame
 
 from macbench.backends.remote.dialects.dialect import Body
 from macbench.backends.remote.dialects.registry import DIALECTS
 from macbench.core.backend import Function, Invocation, Message, Request, Tool, ToolCall
 
 BOTH = pytest.mark.parametrize("endpoint", ["messages", "responses"])
-
-
-def frame(kind, **fields):
-    return b"event: %s\ndata: %s\n\n" % (kind.encode(), json.dumps({"type": kind} | fields).encode())
-
-
-class Messages:
-    ping = frame("ping")
-    error = frame("error", error={"type": "overloaded_error", "message": "boom"})
-
-    @staticmethod
-    def start(model="scripted"):
-        estimate = {"input_tokens": 3, "output_tokens": 1}
-        block = {"type": "text", "text": ""}
-        return frame("message_start", message={"model": model, "usage": estimate}) + frame(
-            "content_block_start", content_block=block
-        )
-
-    @staticmethod
-    def text(piece):
-        return frame("content_block_delta", delta={"type": "text_delta", "text": piece})
-
-    @staticmethod
-    def thought(piece):
-        return frame("content_block_delta", delta={"type": "thinking_delta", "thinking": piece})
-
-    @staticmethod
-    def call(name, arguments):
-        opening = frame("content_block_start", content_block={"type": "tool_use", "id": "1", "name": name, "input": {}})
-        return opening + frame("content_block_delta", delta={"type": "input_json_delta", "partial_json": arguments})
-
-    @staticmethod
-    def end(prompt, output, cached=0):
-        usage = {"input_tokens": prompt - cached - 1, "cache_creation_input_tokens": 1, "output_tokens": output}
-        usage["cache_read_input_tokens"] = cached
-        return frame("message_delta", delta={"stop_reason": "max_tokens"}, usage=usage) + frame("message_stop")
-
-
-class Responses:
-    ping = frame("response.in_progress") + b": ping\n\n"
-    error = frame("response.failed", response={"status": "failed", "error": {"message": "boom"}})
-
-    @staticmethod
-    def start(model="scripted"):
-        item = {"type": "message", "content": []}
-        return frame("response.created", response={"model": model}) + frame("response.output_item.added", item=item)
-
-    @staticmethod
-    def text(piece):
-        return frame("response.output_text.delta", delta=piece)
-
-    @staticmethod
-    def thought(piece):
-        return frame("response.reasoning_text.delta", delta=piece)
-
-    @staticmethod
-    def call(name, arguments):
-        opening = frame("response.output_item.added", item={"type": "function_call", "name": name, "arguments": ""})
-        return opening + frame("response.function_call_arguments.delta", delta=arguments)
-
-    @staticmethod
-    def end(prompt, output, cached=0):
-        usage = {"input_tokens": prompt, "output_tokens": output, "input_tokens_details": {"cached_tokens": cached}}
-        repeated = frame("response.output_text.done", text="all of it")
-        return repeated + frame("response.completed", response={"status": "completed", "usage": usage})
 
 
 SPEAKERS = {"messages": Messages, "responses": Responses}

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""An OpenAI-compatible server that knows the right answer.
+"""A server of completions, chat, Messages and Responses that knows the right answer.
 
 It streams tokens on a fixed beat and notes when each one really left, so the
 figures of any benchmark client can be held against the truth.
@@ -43,6 +43,136 @@ QUIRKS = {
 }
 
 WATTS = {"prefill": 40.0, "decode": 20.0, "idle": 2.0}
+
+
+def data(payload):
+    return b"data: %s\n\n" % json.dumps(payload).encode()
+
+
+def envelope(kind, **fields):
+    return {"id": "beat", "object": kind, "created": 1, "model": "metronome", **fields}
+
+
+def usage_of(prompt, output):
+    return {"prompt_tokens": prompt, "completion_tokens": output, "total_tokens": prompt + output}
+
+
+class Completions:
+    kind = "text_completion"
+    ping = b": keepalive 0/1\n\n"
+    error = data({"error": {"message": "out of memory", "code": 500}})
+
+    @classmethod
+    def event(cls, text, finish=None, key="content"):
+        return data(envelope(cls.kind, choices=[{"index": 0, **cls.choice(key, text), "finish_reason": finish}]))
+
+    @staticmethod
+    def choice(key, text):
+        return {"text": text}
+
+    @staticmethod
+    def start(model, counts):
+        return b""
+
+    @classmethod
+    def text(cls, piece):
+        return cls.event(piece)
+
+    @classmethod
+    def thought(cls, piece):
+        return cls.event(piece, key="reasoning_content")
+
+    @classmethod
+    def end(cls, prompt, output, capped, counts):
+        usage = data(envelope(cls.kind, choices=[], usage=usage_of(prompt, output))) if counts else b""
+        return cls.event("", "length" if capped else "stop") + usage + b"data: [DONE]\n\n"
+
+
+class Chat(Completions):
+    kind = "chat.completion.chunk"
+
+    @staticmethod
+    def choice(key, text):
+        return {"delta": {key: text} if text else {}}
+
+    @classmethod
+    def start(cls, model, counts):
+        return data(envelope(cls.kind, choices=[{"index": 0, "delta": {"role": "assistant", "content": ""}}]))
+
+
+def frame(kind, **fields):
+    return b"event: %s\ndata: %s\n\n" % (kind.encode(), json.dumps({"type": kind} | fields).encode())
+
+
+class Messages:
+    ping = frame("ping")
+    error = frame("error", error={"type": "overloaded_error", "message": "boom"})
+
+    @staticmethod
+    def start(model="scripted", counts=True):
+        estimate = {"input_tokens": 3, "output_tokens": 1} if counts else None
+        block = {"type": "text", "text": ""}
+        return frame("message_start", message={"model": model, "usage": estimate}) + frame(
+            "content_block_start", content_block=block
+        )
+
+    @staticmethod
+    def text(piece):
+        return frame("content_block_delta", delta={"type": "text_delta", "text": piece})
+
+    @staticmethod
+    def thought(piece):
+        return frame("content_block_delta", delta={"type": "thinking_delta", "thinking": piece})
+
+    @staticmethod
+    def call(name, arguments):
+        opening = frame("content_block_start", content_block={"type": "tool_use", "id": "1", "name": name, "input": {}})
+        return opening + frame("content_block_delta", delta={"type": "input_json_delta", "partial_json": arguments})
+
+    @staticmethod
+    def end(prompt, output, cached=0, capped=True, counts=True):
+        usage = {"input_tokens": prompt - cached - 1, "cache_creation_input_tokens": 1, "output_tokens": output}
+        usage["cache_read_input_tokens"] = cached
+        delta = {"stop_reason": "max_tokens" if capped else "end_turn"}
+        return frame("message_delta", delta=delta, usage=usage if counts else None) + frame("message_stop")
+
+
+class Responses:
+    ping = frame("response.in_progress") + b": ping\n\n"
+    error = frame("response.failed", response={"status": "failed", "error": {"message": "boom"}})
+
+    @staticmethod
+    def start(model="scripted", counts=True):
+        item = {"type": "message", "content": []}
+        return frame("response.created", response={"model": model}) + frame("response.output_item.added", item=item)
+
+    @staticmethod
+    def text(piece):
+        return frame("response.output_text.delta", delta=piece)
+
+    @staticmethod
+    def thought(piece):
+        return frame("response.reasoning_text.delta", delta=piece)
+
+    @staticmethod
+    def call(name, arguments):
+        opening = frame("response.output_item.added", item={"type": "function_call", "name": name, "arguments": ""})
+        return opening + frame("response.function_call_arguments.delta", delta=arguments)
+
+    @staticmethod
+    def end(prompt, output, cached=0, capped=True, counts=True):
+        usage = {"input_tokens": prompt, "output_tokens": output, "input_tokens_details": {"cached_tokens": cached}}
+        repeated = frame("response.output_text.done", text="all of it")
+        response = {"status": "completed", "usage": usage if counts else None}
+        return repeated + frame("response.completed", response=response)
+
+
+ROUTES = {
+    "/v1/chat/completions": Chat,
+    "/v1/completions": Completions,
+    "/v1/messages": Messages,
+    "/v1/responses": Responses,
+}
 
 
 class Meter:
@@ -116,16 +246,12 @@ class Metronome:
         self.began = self.began or time.monotonic()
         return self.options.itl_ms / 1e3 / (self.options.throttle_to if self.throttled() else 1.0)
 
-    def frame(self, payload: Any) -> bytes:
-        text = payload if isinstance(payload, str) else json.dumps(payload)
-        event = f"data:{text}\r\n\r\n" if "crlf" in self.quirks else f"data: {text}\n\n"
-        return chunk(event.encode())
+    def wire(self, events: bytes) -> bytes:
+        if "crlf" in self.quirks:
+            events = events.replace(b"data: ", b"data:").replace(b"\n", b"\r\n")
+        return chunk(events) if events else b""
 
-    def event(self, chat: bool, text: str, key: str = "content", finish: str | None = None) -> bytes:
-        body = {"delta": {key: text} if text else {}} if chat else {"text": text}
-        return self.frame(envelope(chat, choices=[{"index": 0, **body, "finish_reason": finish}]))
-
-    async def complete(self, chat: bool, request: dict[str, Any], out: asyncio.StreamWriter) -> None:
+    async def complete(self, say: Any, request: dict[str, Any], out: asyncio.StreamWriter) -> None:
         arrived = time.monotonic()
         self.requests += 1
         self.prompts.append(request.get("messages") or request.get("prompt"))
@@ -133,27 +259,30 @@ class Metronome:
         self.failed += bool(fault)
         if "busy" in fault:
             return reply(out, {"error": {"message": "server is busy", "type": "rate_limit"}}, "429 Too Many Requests")
-        tokens = int(request.get("max_tokens") or request.get("max_completion_tokens") or 16)
+        tokens = int(
+            next(filter(None, map(request.get, ("max_tokens", "max_completion_tokens", "max_output_tokens"))), 16)
+        )
         finish = "length"
         if "early-stop" in self.quirks:
             tokens, finish = max(tokens // 2, 1), "stop"
         prompt = count_prompt(request)
-        usage = {"prompt_tokens": prompt, "completion_tokens": tokens, "total_tokens": prompt + tokens}
         if not request.get("stream"):
             await asyncio.sleep(self.options.ttft_ms / 1e3 + self.beat() * (tokens - 1))
-            text = " the" * tokens
+            text, chat = " the" * tokens, say is Chat
             body = {"message": {"role": "assistant", "content": text}} if chat else {"text": text}
-            whole = envelope(chat, choices=[{"index": 0, **body, "finish_reason": finish}], usage=usage)
-            return reply(out, whole | {"object": "chat.completion" if chat else "text_completion"})
+            kind, choices = say.kind.removesuffix(".chunk"), [{"index": 0, **body, "finish_reason": finish}]
+            return reply(out, envelope(kind, choices=choices, usage=usage_of(prompt, tokens)))
 
         out.write(b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nTransfer-Encoding: chunked\r\n\r\n")
-        if "role-first" in self.quirks and chat:
-            out.write(self.frame(envelope(chat, choices=[{"index": 0, "delta": {"role": "assistant", "content": ""}}])))
+        asked = say not in (Chat, Completions) or (request.get("stream_options") or {}).get("include_usage")
+        counts = asked and "no-usage" not in self.quirks
+        if "role-first" in self.quirks or say is not Chat:
+            out.write(self.wire(say.start("metronome", counts)))
         if "keepalive" in self.quirks:
-            out.write(chunk(b": keepalive 0/1\n\n"))
+            out.write(self.wire(say.ping))
         step = self.step
-        content = self.event(chat, " the" * step)
-        thought = self.event(chat, " the" * step, "reasoning_content") if "reasoning" in self.quirks else content
+        content = self.wire(say.text(" the" * step))
+        thought = self.wire(say.thought(" the" * step)) if "reasoning" in self.quirks else content
         async with self.slots:
             self.meter.move(id(out), "prefill")
             due = time.monotonic() + self.options.ttft_ms / 1e3
@@ -166,7 +295,7 @@ class Metronome:
                     break
                 piece = thought if sent < tokens // 2 else content
                 last = time.monotonic()
-                out.write(piece if tokens - sent >= step else self.event(chat, " the" * (tokens - sent)))
+                out.write(piece if tokens - sent >= step else self.wire(say.text(" the" * (tokens - sent))))
                 if not first:
                     first = last
                     self.meter.move(id(out), "decode")
@@ -177,11 +306,8 @@ class Metronome:
             self.meter.move(id(out), None)
             await asyncio.sleep(self.options.lifetime_s)
         if "error-event" in fault:
-            return out.write(self.frame({"error": {"message": "out of memory", "code": 500}}) + chunk(b""))
-        tail = self.event(chat, "", finish=finish)
-        if (request.get("stream_options") or {}).get("include_usage") and "no-usage" not in self.quirks:
-            tail += self.frame(envelope(chat, choices=[], usage=usage))
-        out.write(tail + self.frame("[DONE]") + chunk(b""))
+            return out.write(self.wire(say.error) + chunk(b""))
+        out.write(self.wire(say.end(prompt, tokens, capped=finish == "length", counts=counts)) + chunk(b""))
         self.served.append(Served(arrived, first, last, tokens))
 
     async def connection(self, source: asyncio.StreamReader, out: asyncio.StreamWriter) -> None:
@@ -191,11 +317,11 @@ class Metronome:
                 path = head[0].split()[1]
                 length = next((int(h.split(":")[1]) for h in head if h.startswith("content-length:")), 0)
                 body = await source.readexactly(length)
-                if path in ("/v1/chat/completions", "/v1/completions"):
+                if path in ROUTES:
                     self.open += 1
                     self.peak = max(self.peak, self.open)
                     try:
-                        await self.complete("chat" in path, json.loads(body), out)
+                        await self.complete(ROUTES[path], json.loads(body), out)
                     finally:
                         self.open -= 1
                         self.meter.move(id(out), None)
@@ -218,11 +344,6 @@ class Metronome:
             out.close()
 
 
-def envelope(chat: bool, **fields: Any) -> dict[str, Any]:
-    kind = "chat.completion.chunk" if chat else "text_completion"
-    return {"id": "beat", "object": kind, "created": 1, "model": "metronome", **fields}
-
-
 def chunk(data: bytes) -> bytes:
     return b"%x\r\n%s\r\n" % (len(data), data)
 
@@ -235,11 +356,11 @@ def reply(out: asyncio.StreamWriter, payload: Any, status: str = "200 OK") -> No
 
 
 def count_prompt(request: dict[str, Any]) -> int:
-    if "messages" not in request:
+    if not (messages := request.get("messages") or request.get("input")):
         prompt = request.get("prompt", "")
         return len(prompt.split() if isinstance(prompt, str) else prompt)
-    contents = [message.get("content") or "" for message in request["messages"]]
-    texts = [c if isinstance(c, str) else " ".join(part.get("text", "") for part in c) for c in contents]
+    contents = [request.get("system") or request.get("instructions"), *(message.get("content") for message in messages)]
+    texts = [c if isinstance(c, str) else " ".join(part.get("text", "") for part in c) for c in contents if c]
     return sum(len(text.split()) for text in texts)
 
 
