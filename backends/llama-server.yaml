@@ -15,7 +15,7 @@ launch:
     draft: [-md, "{draft}"]
     drafts: [--spec-draft-n-max, "{draft_tokens}"]
     # Only at this level does its log say what it made of these.
-    flash_attn ubatch server_args: [-lv, 4]
+    flash_attn kv_bits ubatch server_args: [-lv, 4]
   # The first mention is the model's own; a draft model's comes later.
   log:
     threads: '(?s)\A.*?n_threads = (\d+)'

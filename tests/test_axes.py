@@ -1,10 +1,12 @@
 """Any engine setting makes sides, and each is read back."""
 
+import json
 import shlex
 import shutil
+import sys
 
 import pytest
-from helpers import codes, honest, measure, scripted
+from helpers import STANDINS, codes, honest, measure, scripted
 from test_config import plan
 
 import macbench
@@ -12,6 +14,7 @@ from macbench.analysis.figures.checks.settings import _took_effect
 from macbench.analysis.questions import diff
 from macbench.cli import main
 from macbench.models import llama
+from macbench.report import views
 from macbench.settings.options import OPTIONS, switch
 
 SMALL = {"scenario": "single", "prompt_tokens": 32, "output_tokens": 4, "requests": 1, "quality_tokens": 0}
@@ -20,6 +23,10 @@ needs_llama = pytest.mark.skipif(not llama.installed(), reason="needs llama.cpp"
 
 def labels(*arguments, **flags):
     return [target.label for target in plan(*arguments, **flags).targets]
+
+
+def caption(summary):
+    return views.tables(macbench.load(summary["run_dir"])._analysis.summary)[-1].caption
 
 
 def test_every_engine_setting_takes_a_list():
@@ -111,6 +118,10 @@ def test_llama_cpp_reads_its_settings_back_and_an_ignored_one_is_not_ranked(tiny
     assert ["setting_ignored" in codes(point) for point in summary["points"]] == [False, True, False, True]
     assert [bool(comparison["refused"]) for comparison in summary["comparisons"]][:3] == [True, False, True]
     assert summary["targets"][2]["variant"] == {"flash_attn": "off", "ubatch": 32}
+    assert caption(summary).endswith(
+        "The engine reported ubatch=64 for flash-attn=on ubatch=128; ubatch=64 for flash-attn=off ubatch=128; "
+        "otherwise flash-attn and ubatch as labelled"
+    )
 
 
 @needs_llama
@@ -121,6 +132,15 @@ def test_llama_server_takes_arguments_and_its_log_is_believed(tiny_model):
     first, second = summary["points"]
     assert (first["settings"]["micro_batch"], first["settings"]["speculation"]) == (64, "ngram-simple")
     assert "setting_ignored" in codes(second) - codes(first) and not second["valid"]
+    assert "flash-attn=on ubatch=64 for -ub 64; flash-attn=off ubatch=" in caption(summary)
+
+
+def test_a_setting_that_a_server_was_only_given_is_not_called_read_back(tmp_path):
+    command = [sys.executable, str(STANDINS / "metronome.py"), "--port", "{port}", "--ttft-ms", "{threads}"]
+    profile = {"description": "x", "model": "metronome", "launch": {"command": command}}
+    (path := tmp_path / "beat.yaml").write_text(json.dumps(profile))
+    summary = measure(kind="compare", backend=str(path), threads="1,2", **SMALL)
+    assert caption(summary).endswith("ratios. Not confirmed by the engine: threads")
 
 
 def test_each_side_sends_its_own_body_and_diff_pairs_like_with_like():

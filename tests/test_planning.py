@@ -153,8 +153,16 @@ def test_a_thousands_separator_is_refused(tmp_path, typed):
 @pytest.mark.parametrize("typed", ["64,512", "1,128,256", "8, 192", "100,200,400", "128,384"])
 def test_a_list_is_not_taken_for_one_number(tmp_path, typed):
     for given_as in ({"prompt_tokens": typed}, {"path": written(tmp_path, f"prompt_tokens: [{typed}]\n")}):
-        points = plan(scenario="single", **given_as).targets[0].points
-        assert [point.prompt_tokens for point in points] == list(map(int, typed.split(",")))
+        made = plan(scenario="single", **given_as)
+        assert [point.prompt_tokens for point in made.targets[0].points] == list(map(int, typed.split(",")))
+        assert "split_number" not in [finding.code for finding in made.findings]
+
+
+@pytest.mark.parametrize(("typed", "whole"), [("1,500", "1500"), ("512,2,250", "2250"), ("12,500", "12500")])
+def test_a_list_that_looks_like_one_number_gets_a_warning(tmp_path, typed, whole):
+    for given_as in ({"output_tokens": typed}, {"path": written(tmp_path, f"prompt_tokens: [{typed}]\n")}):
+        [warning] = [finding for finding in plan(**given_as).findings if finding.code == "split_number"]
+        assert warning.message.endswith(f"write {whole}.")
 
 
 def test_days_are_a_duration():

@@ -239,3 +239,16 @@ def test_a_download_leaves_the_cache_s_references_to_the_library(home, monkeypat
     for name in ("maker/m-GGUF", "maker/m-GGUF@v2"):
         hub.fetch(hub.locate(name))
     assert asked == [None, "v2"] and not list(home.glob("hub/*/refs"))
+
+
+def test_sides_that_share_a_download_need_room_for_it_once(home, monkeypatch):
+    def download(repo, file, **_):
+        return put(home / "hub/models--maker--m-GGUF/snapshots" / COMMIT / file, b"")
+
+    monkeypatch.setattr(hub, "_remote_listing", lambda *_: (COMMIT, {"m.gguf": 1}, None))
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
+    first, second = hub.locate("maker/m-GGUF"), hub.locate("maker/m-GGUF")
+    second.missing_bytes = 2**60
+    with pytest.raises(macbench.InputError, match="Free some space"):
+        hub.fetch(second)
+    assert hub.fetch(first) == hub.fetch(second)

@@ -69,6 +69,9 @@ def test_the_search_suits_the_engine_and_the_goal():
     assert tried(backend="llama.cpp") == {"threads": {3, 6, 16}, "flash_attn": {"off"}, "kv_type": {"q8_0"}}
     assert tried(backend="llama-server", goal="prefill", threads=4, flash_attn="on") == {"ubatch": {256, 1024, 2048}}
     assert tried(backend="mlx", goal="prefill") == {"prefill_step": {256, 512, 1024}}
+    assert tried(backend="llama.cpp", machine=replace(MAC, cpu_cores={"All": 8}))["threads"] == {2, 4}
+    [metered] = plan(goal="energy").targets[0].points
+    assert metered.duration_s > 1 and not metered.requests
     assert tried(backend="llama.cpp", threads="2,4") == {"threads": {2, 4}}
     assert plan(backend="llama.cpp", threads="2,4").targets[0].engine.threads is None and plan().budget == 600
     engines = [target.engine for target in plan(backend="llama-server").targets]
@@ -132,7 +135,7 @@ def test_a_tune_outlives_a_broken_candidate_and_an_interruption(profile):
     assert sum(trial["target"] == 3 for trial in trials) == 1
     assert sum(trial["round"] >= CONFIRMING_ROUND for trial in trials) == 2 * gain["rounds"]
     with api.opened(outcome.folder) as analysis:
-        assert verify(analysis).ok
+        assert (checked := verify(analysis)).ok and "--trials" not in str(checked)
 
 
 def test_a_comparison_ends_when_its_time_is_up():

@@ -112,13 +112,13 @@ def _compare(place: str, stored: Any, derived: Any, whole: bool) -> Iterator[str
 def _lacks(summary: Summary) -> Iterator[str]:
     if not summary.valid:
         yield "a complete run with every point valid"
-    if "soak" not in summary.questions and any(len(point.trials) < 3 for point in summary.points):
+    if not {"soak", "tuning"} & set(summary.questions) and any(len(point.trials) < 3 for point in summary.points):
         yield "three trials of each point (--trials 3)"
     if not summary.conditions.get("thermal_start") or summary.machine.stand_in:
         yield "a known thermal state (run it on a Mac)"
     if summary.conditions.get("supply") != "mains":
         yield "a record of mains power throughout"
-    if not all(target.weights for target in summary.targets):
+    if not all(target.weights for target in summary.targets if target.engine):
         yield "a pinned model: a server's weights cannot be hashed (let macbench launch it with --backend)"
     if codes.CUSTOM_POWER.among(summary.findings):
         yield "one of Apple's own power sources"

@@ -7,7 +7,7 @@ from macbench.base import units
 from macbench.base.errors import MacbenchError
 from macbench.cli.output import console, print_json
 from macbench.core import codes
-from macbench.core.plan import Kind, Plan, Target
+from macbench.core.plan import Kind, Plan, Point, Target
 from macbench.planning.secrets import Private
 from macbench.report import normal_wording, terminal
 from macbench.runner import consent, forecast, provision
@@ -70,11 +70,18 @@ def _address(target: Target, private: Private) -> str | None:
 
 
 def _show_targets(plan: Plan, addresses: list[str | None], forecasts: dict[str, forecast.Forecast]) -> None:
+    alike: dict[tuple[str, tuple[Point, ...]], list[Target]] = {}
     for target, address in zip(plan.targets, addresses, strict=True):
         title = " ".join(filter(None, [target.model, target.quant, "on", address or target.backend]))
-        if len(plan.targets) > 1 and not all(word in title for word in target.label.split()):
+        alike.setdefault((title, tuple(target.points)), []).append(target)
+    for (title, _), (target, *others) in alike.items():
+        if others:
+            title += f", in {len(others) + 1} ways"
+        elif len(plan.targets) > 1 and not all(word in title for word in target.label.split()):
             title += f", as {target.label}"
         console().print(terminal.line(title, "bold"))
+        for side in [target, *others] if others else []:
+            console().print(terminal.line(f"  as {side.label}"))
         for point in target.points:
             stops = [
                 units.plural(point.requests, "request") if point.requests else "",

@@ -23,12 +23,12 @@ HELP: "dict[Kind, str]" = {
     "tune": "Search for the fastest engine settings, and confirm them.",
 }
 _HEADINGS = {"target": "What to measure", "workload": "Workload", "engine": "Engine", "run": "Run"}
-_EVERYDAY = "--backend --url --preset --config --prompt-tokens --output-tokens --name --dry-run --json"
+_EVERYDAY = "--backend --preset --config --prompt-tokens --output-tokens --name --dry-run --json"
 _OWN_EVERYDAY: "dict[Kind, str]" = {
-    "run": "--quant --all-models --dataset --trials",
-    "compare": "--quant --weights --trials --budget",
-    "soak": "--duration --recovery",
-    "sweep": "--concurrency --rate --slo",
+    "run": "--url --quant --all-models --dataset --trials",
+    "compare": "--url --quant --weights --trials --budget",
+    "soak": "--url --duration --recovery",
+    "sweep": "--url --concurrency --rate --slo",
     "tune": "--goal --budget",
 }
 

@@ -157,6 +157,7 @@ CAPACITY_UNKNOWN = COMPARISONS.add("capacity_unknown", "warning", "No measured l
 NON_STANDARD = INPUTS.add("non_standard", "warning", "A setting of the suite was changed",
     "Compare it only with the like.")
 OPTION_UNUSED = INPUTS.add("option_unused", "warning", "A setting cannot apply, and was left out")
+SPLIT_NUMBER = INPUTS.add("split_number", "warning", "A list of two lengths may have been meant as one number")
 PROFILE_UNREADABLE = INPUTS.add("profile_unreadable", "warning", "A server profile has a mistake, and was passed over")
 BENCH360 = INPUTS.add("bench360", "note", "How a Bench360 file was read")
 UNAVAILABLE = INPUTS.add("unavailable", "warning", "A dry run could not check a target")

@@ -124,6 +124,7 @@ class BackendInfo(Struct, kw_only=True):
     title: str | None = None  # of a server that was recognised: "Ollama 0.24"
     advice: dict[str, str] = {}  # how to raise its "slots" and its "context"
     command: str | None = None  # that a launched server was started with
+    unconfirmed: list[str] = []  # the settings that it was given and does not report
 
     def advice_on(self, topic: str) -> str | None:
         return self.advice.get(topic) if self.advice else self.notes or None

@@ -76,40 +76,48 @@ def _rounds(plan: Plan, course: Course, sides: list[int], first: int, spare_roun
 
 def _search(plan: Plan, course: Course) -> Generator[Step, None, int]:
     """The best candidate other than the defaults, or 0 if none could be measured."""
-    targets, point = plan.targets, plan.targets[0].points[0]
-    reserve = [Step(0, point, CONFIRMING_ROUND)] * (2 * _RESERVED_ROUNDS)
-
-    def room(steps: list[Step], share: float) -> bool:
-        return any(map(course.begun, steps)) or (course.fits(steps, share) and course.fits(steps + reserve))
-
-    def merit(step: Step) -> float | None:
-        if not (value := course.score(step)):
-            return None
-        # A setting that may cost quality must be ahead by the margin to count as level.
-        handicap = 0 if targets[step.target].predicts_like(targets[0]) else math.log1p(plan.margin)
-        return math.log(value) * (1 if goal_metric(plan.goal).higher_is_better else -1) - handicap
-
-    first, tried = dict[int, float](), set[int]()
-    while untried := [index for index in range(len(targets)) if index not in tried]:
-        step = Step(race.most_promising(targets, untried, first, tried), point, 0)
-        if len(tried) > 1 and not room([step], _FIRST_ROUND if len(first) > 1 else 1):
-            break
-        yield step
-        tried.add(step.target)
-        if (value := merit(step)) is not None:
-            first[step.target] = value
-        elif not step.target:
-            return 0
-    merits, challenger = {index: [value] for index, value in first.items()}, 0
+    merits, challenger = (yield from _first_round(plan, course)), 0
     for number in range(1, CONFIRMING_ROUND):
         challenger = max(merits.keys() - {0}, key=lambda index: sum(merits[index]), default=challenger)
         alive = race.contenders(merits, plan.margin) if merits else []
         # Where time is short, a second round of the best few is worth more than one of them all.
-        while len(alive) > 3 and not room(one_round(plan, alive, number) * 2, _SEARCH):
+        while len(alive) > 3 and not _room(plan, course, one_round(plan, alive, number) * 2, _SEARCH):
             alive.pop()
         own = one_round(plan, sorted(alive), number)
-        if len(set(alive) - {0}) < 2 or not room(own, _SEARCH):
+        if len(set(alive) - {0}) < 2 or not _room(plan, course, own, _SEARCH):
             break
         yield from own
-        merits = {step.target: [*merits[step.target], value] for step in own if (value := merit(step)) is not None}
+        scored = ((step.target, _merit(plan, course, step)) for step in own)
+        merits = {index: [*merits[index], merit] for index, merit in scored if merit is not None}
     return challenger
+
+
+def _first_round(plan: Plan, course: Course) -> Generator[Step, None, dict[int, list[float]]]:
+    """One trial of as many candidates as there is time for, the defaults first. Nothing, if those have no figure."""
+    merits, tried = dict[int, float](), set[int]()
+    while untried := [index for index in range(len(plan.targets)) if index not in tried]:
+        step = Step(race.most_promising(plan.targets, untried, merits, tried), plan.targets[0].points[0], 0)
+        # Until there is a rival to confirm, the search may have all the time that confirming can spare.
+        if len(tried) > 1 and not _room(plan, course, [step], _FIRST_ROUND if len(merits) > 1 else 1):
+            break
+        yield step
+        tried.add(step.target)
+        if (merit := _merit(plan, course, step)) is not None:
+            merits[step.target] = merit
+        elif not step.target:
+            break
+    return {index: [merit] for index, merit in merits.items()}
+
+
+def _room(plan: Plan, course: Course, steps: list[Step], share: float) -> bool:
+    """Whether the search may take these trials, and still leave time to confirm its winner."""
+    reserve = [Step(0, plan.targets[0].points[0], CONFIRMING_ROUND)] * (2 * _RESERVED_ROUNDS)
+    return any(map(course.begun, steps)) or (course.fits(steps, share) and course.fits(steps + reserve))
+
+
+def _merit(plan: Plan, course: Course, step: Step) -> float | None:
+    if not (value := course.score(step)):
+        return None
+    # A setting that may cost quality must be ahead by the margin to count as level.
+    handicap = 0 if plan.targets[step.target].predicts_like(plan.targets[0]) else math.log1p(plan.margin)
+    return math.log(value) * (1 if goal_metric(plan.goal).higher_is_better else -1) - handicap

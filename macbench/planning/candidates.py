@@ -17,15 +17,18 @@ from macbench.telemetry.machine import fast_cores
 DEFAULTS = "defaults"
 _LLAMA_PASS = 512
 _SHORTEST_PASS = 64
+_METERED_S = 3.0  # a single request may be over before a power source has seen it
 # Prompt and answer with Metal, and without. Other goals keep the preset's.
 _SIZES: dict[Goal, tuple[tuple[int, int], ...]] = {"prefill": ((2048, 4), (256, 4)), "latency": ((1024, 64), (128, 16))}
 
 
-def sizes(goal: Goal | None, cpu: bool) -> Settings:
+def sized(workload: Settings, goal: Goal | None, cpu: bool) -> Settings:
+    if goal == "energy":
+        return {name: value for name, value in workload.items() if name != "requests"} | {"duration": _METERED_S}
     if not goal or goal not in _SIZES:
-        return {}
+        return workload
     prompt, answer = _SIZES[goal][cpu]
-    return {"prompt_tokens": [prompt], "output_tokens": [answer]}
+    return workload | {"prompt_tokens": [prompt], "output_tokens": [answer]}
 
 
 def around(targets: list[Target], goal: Goal | None, machine: Machine) -> list[Target]:
@@ -42,7 +45,10 @@ def around(targets: list[Target], goal: Goal | None, machine: Machine) -> list[T
         defaults, targets = first, _grid(first, {name: own for name, own in axes.items() if name not in pinned})
     if not (others := [target for target in targets if target.engine != defaults.engine]):
         if first.url:
-            raise InputError("A running server keeps its settings. Name a --backend that macbench starts, not --url.")
+            raise InputError(
+                "A running server keeps its settings. Tune a --backend that macbench starts, such as llama-server, "
+                "or start yours twice and `compare` the two addresses."
+            )
         raise InputError(f"{first.backend} has no setting left to tune. List values to try, as in --server-args.")
     return [defaults, *others]
 
@@ -62,12 +68,13 @@ def _axes(spec: EngineSpec, point: Point, goal: Goal | None, machine: Machine) -
     cores = sum(machine.cpu_cores.values())
     fast = fast_cores(machine) or cores
     axes: dict[str, list[Any]] = {
-        "threads": sorted({cores, fast // 2, fast // 4} - {0}, reverse=True),
+        "threads": sorted({cores, fast // 2, fast // 4} - {0, fast}, reverse=True),  # the default is the fast cores
         # In process, auto is on wherever on can be. A server may have its own idea.
         "flash_attn": ["off"] if spec.in_process else ["on", "off"],
     }
     if goal != "prefill" and (point.concurrency == 1 or spec.weights != "safetensors"):
         axes["kv_type"] = ["q8_0"]  # q4_0 costs enough quality that it must be asked for
+    # The size of a pass matters to a prompt, and is all that is left to try on an engine with none of the above.
     if goal in ("prefill", "latency") or not axes.keys() & spec.honours:
         name, usual = (
             ("ubatch", _LLAMA_PASS) if "ubatch" in spec.honours else ("prefill_step", EngineSettings().prefill_step)

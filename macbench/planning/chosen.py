@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import Any, Literal
 
 from macbench.base.errors import InputError
@@ -12,6 +13,7 @@ from macbench.settings.config import Settings
 from macbench.settings.options import OPTIONS, Option
 
 MAX_POINTS = 2000
+_LENGTHS = ("prompt_tokens", "output_tokens", "depth", "context", "prefill_step", "ubatch")
 Origin = Literal["preset", "config", "flag"]
 # Why a setting cannot apply beside the ones before it, or None if it can.
 Obstacle = Callable[[str, Settings], str | None]
@@ -26,6 +28,10 @@ class Chosen:
     @property
     def values(self) -> list[Any]:
         return list(self.value) if self.option.many else [self.value]
+
+    @property
+    def spelt(self) -> str:
+        return self.option.flag if self.origin == "flag" else f"{self.option.name} in the config"
 
 
 Layer = dict[str, Chosen]
@@ -46,6 +52,15 @@ def scoped(chosen: Layer, scope: str) -> Layer:
 
 def without(chosen: Layer, *names: str) -> Layer:
     return {name: setting for name, setting in chosen.items() if name not in names}
+
+
+def split_numbers(layers: list[Layer]) -> Iterator[Finding]:
+    """1,500 may be meant as a list, so it is not refused as 8,192 is. But lists like it are the rarer reading."""
+    for setting in (setting for own in layers for setting in own.values() if setting.origin != "preset"):
+        for first, rest in pairwise(setting.values if setting.option.name in _LENGTHS else []):
+            if 100 <= rest <= 999 and rest % 64 and 0 < first < (100 if rest == 500 else 10):
+                message = f"{setting.spelt} has {first} and {rest} as two values, since commas separate them."
+                yield codes.SPLIT_NUMBER.of(message, f"For one number, write {first}{rest}.")
 
 
 def check_size(points: int) -> None:
@@ -87,8 +102,7 @@ class Tally:
         by_reason: dict[str, dict[str, None]] = {}
         for (setting, backend), reason in self._reasons.items():
             if setting.origin != "preset" and (setting, backend) not in self._applied:
-                spelt = setting.option.flag if setting.origin == "flag" else f"{setting.option.name} in the config"
-                by_reason.setdefault(reason, {})[spelt] = None
+                by_reason.setdefault(reason, {})[setting.spelt] = None
         for reason, names in by_reason.items():
             subject = f"{listed(list(names))} {'were' if len(names) > 1 else 'was'}"
             yield codes.OPTION_UNUSED.of(f"{subject} not used: {reason}.")

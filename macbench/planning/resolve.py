@@ -15,7 +15,7 @@ from macbench.core.findings import Finding
 from macbench.core.plan import COMMANDS, MLPERF_SEED_SET_A, Kind, Plan, Question, Seeds, Target
 from macbench.core.records import Machine
 from macbench.planning import candidates, expand, secrets, sides, weights
-from macbench.planning.chosen import Layer, Origin, Tally, layer, plain, scoped, without
+from macbench.planning.chosen import Layer, Origin, Tally, layer, plain, scoped, split_numbers, without
 from macbench.planning.secrets import Private
 from macbench.settings import config as configs
 from macbench.settings.config import Config, Settings
@@ -50,7 +50,7 @@ def make(kind: Kind, flags: Settings, preset: str | None, path: Path | None, mac
             del settings[name]
     unused = list(tally.findings())
     _check(questions, targets, unused)
-    findings = asked.findings + unused
+    findings = [*asked.findings, *unused, *dict.fromkeys(split_numbers([asked.settings, *asked.workloads]))]
     if "suite" in settings and (change := _change_to_suite(tally.in_effect(asked.given), asked.cpu_sizes, path)):
         findings.append(codes.NON_STANDARD.of(f"Not a {settings.pop('suite')} result, because of {change}."))
     if compared:
@@ -105,7 +105,7 @@ def _resolve(kind: Kind, flags: Layer, preset: str | None, path: Path | None, ma
             message = f"Without Metal, the {settings['name']} preset uses its small CPU sizes."
             findings.append(codes.CPU_SIZES.of(message))
     if "tuning" in COMMANDS[kind][1] and not file.workloads:
-        workloads = [workload | candidates.sizes(plain(given).get("goal"), bool(cpu)) for workload in workloads]
+        workloads = [candidates.sized(workload, plain(given).get("goal"), bool(cpu)) for workload in workloads]
     top = layer(settings, origin)
     layers = [scoped(top, "workload") | layer(workload, origin) for workload in workloads]
     focus = bool({"soak", "curve", "tuning"} & set(COMMANDS[kind][1]))

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
-from macbench.base.units import size
+from macbench.base.units import plural, size
 from macbench.core.conclusions import Gain, Ranking
 from macbench.core.metrics import DECODE, ENERGY, LATENCY, MEMORY, OUTPUT, PREFILL, Metric, named
 from macbench.core.summary import PointSummary, Summary
-from macbench.report import names
+from macbench.report import names, read_back
 from macbench.report.table import Table
 
 _HEADS = {
@@ -52,7 +52,7 @@ def _ranked(ranking: Ranking, summary: Summary) -> Table:
     if any(standing.kl is not None for standing in ranking.standings):
         against = next(t.fidelity.against for t in summary.targets if t.fidelity and t.fidelity.against)
         notes.append(f"KL (0 is identical) is against {'the source' if against == 'source' else against}")
-    table.caption = ". ".join(notes)
+    table.caption = ". ".join(filter(None, [*notes, read_back.note(summary)]))
     return table
 
 
@@ -64,7 +64,8 @@ def _tried(gain: Gain, summary: Summary) -> Table:
     for point in sorted(summary.points, key=lambda p: (not p.valid, -len(p.trials), sign * (goal.value(p) or 0))):
         cells = [_cell(metric, metric.value(point) if point.valid else None, [point]) for metric in shown]
         table.rows.append([point.label if point.valid else f"{point.label} ✗", str(len(point.trials)), *cells])
-    table.caption = "Medians of all trials, in which a leader has also had luck; the verdict uses only fresh ones"
+    notes = ["Medians of all trials, in which a leader has also had luck; the verdict uses only fresh ones"]
     if untried := len(summary.targets) - len(summary.points):
-        table.caption += f". Not tried: {untried}"
+        notes.append(f"Not tried: {plural(untried, 'more setting')}")
+    table.caption = ". ".join(filter(None, [*notes, read_back.note(summary)]))
     return table

@@ -7,7 +7,7 @@ from macbench.base.units import figure, size
 from macbench.core.metrics import METRICS
 from macbench.core.summary import Comparison, Ratio, Summary, TargetSummary
 from macbench.models.names import short
-from macbench.report import soak_tables
+from macbench.report import read_back, soak_tables
 from macbench.report.table import Table
 
 # Longer labels would break the table at 80 columns.
@@ -45,7 +45,8 @@ def compared(summary: Summary) -> Iterator[Table]:
             title, heads, names = f"A: {a} · B: {b}", ["A", "B"], ["A", "B"]
         own = (comparison for comparison in summary.comparisons if comparison.b == b)
         rows = [row for each in own for row in _rows(each, names[0], names[1], each.params.describe())]
-        yield Table(title, ["", *heads, "B/A\n(95% interval)", "Better"], rows, _CAPTION)
+        caption = ". ".join(filter(None, [_CAPTION, read_back.note(summary)]))
+        yield Table(title, ["", *heads, "B/A\n(95% interval)", "Better"], rows, caption)
 
 
 def _builds(targets: list[TargetSummary]) -> Table:

@@ -138,6 +138,8 @@ def execute(
             stack.callback(os.close, store.lock(place))
             resume.check_folder(stored := store.read(place), machine, private)
         consent.obtain(plan, private, yes, progress)
+        for finding in plan.findings:  # while there is still time to stop and put them right
+            progress.warn(finding)
         monitor = Monitor()
         stack.callback(monitor.stop)
         # It may ask for a password, which nobody would be there to give after a long download.

@@ -62,12 +62,13 @@ class Launched(Host):
     def complete(self, info: BackendInfo) -> None:
         assert self._server.profile
         log = os.pread(self._log.fileno(), _LOG_HEAD_BYTES, 0).decode(errors="replace")
-        given = self._managed.settings()
-        info.settings |= self._managed.logged(log)
+        profile, given, logged = self._server.profile, self._managed.settings(), self._managed.logged(log)
+        info.settings |= logged
+        info.unconfirmed = [name for name in given if name not in logged | profile.read | profile.read_warm]
         info.command = self._managed.command_line()
         if self._machine.metal:
             info.device = self._managed.device(log)
-        elif self._server.profile.tested:
+        elif profile.tested:
             info.device = "cpu"
         super().complete(info)
         # The server's own flags are out of the user's hands here.

@@ -228,7 +228,7 @@ def _obtain(
     from macbench.models import describe
     from macbench.models.convert import build
 
-    if source.missing_bytes != 0:
+    if not hub.is_downloaded(source):
         progress.say(
             f"Downloading {source.name} "
             f"({units.size(source.missing_bytes) if source.missing_bytes else 'size unknown'})"

@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import shutil
 import sys
 from pathlib import Path
 
@@ -33,9 +34,10 @@ def _command(provision: Provision, supplies: Supplies) -> str | None:
     values = supplies.launch_values(provision, engine, min(_USEFUL_CONTEXT, provision.context_tokens or 2**30))
     values |= {"host": "127.0.0.1", "port": 8080, "python": sys.executable}
     if profile.serve:  # it leaves to the server whatever nobody chose
+        crowded = all(point.concurrency != 1 for point in provision.target.points)  # or one user's figures decide
         values |= {
             "context": engine.context,
-            "slots": values["slots"] if values["slots"] > 1 or engine.context else engine.slots,
+            "slots": values["slots"] if crowded or engine.context else engine.slots,
             "prefill_step": engine.prefill_step != EngineSettings().prefill_step and engine.prefill_step,
             "temperature": engine.temperature,
             "top_p": engine.top_p < 1 and engine.top_p,
@@ -43,9 +45,15 @@ def _command(provision: Provision, supplies: Supplies) -> str | None:
         }
     variables = [f"{name}={profiles.fill(value, values)}" for name, value in environment(launch, values).items()]
     words = [profiles.fill(word, values) for word in arguments(launch, values)]
+    words[0] = _reachable(words[0])
     assignments = (word.split("=", 1) for word in without_secrets(variables))
     spelt = [f"{shlex.quote(name)}={_quoted(value)}" for name, value in assignments]
     return " ".join([*spelt, *map(_quoted, without_secrets(words))])
+
+
+def _reachable(program: str) -> str:
+    """By its path, if it came with macbench's own environment and the user's shell would not find it."""
+    return program if shutil.which(program) else shutil.which(program, path=Path(sys.executable).parent) or program
 
 
 def _quoted(word: str) -> str:

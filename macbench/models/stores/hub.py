@@ -65,6 +65,16 @@ def _on_hub(source: ModelFiles, sizes: dict[str, int | None]) -> ModelFiles:
     return source
 
 
+def is_downloaded(source: ModelFiles) -> bool:
+    """By now: another side of the run may have fetched the same files since they were located."""
+    if source.missing_bytes == 0 or not source.repo:
+        return True
+    import huggingface_hub as hf
+
+    cached = (hf.try_to_load_from_cache(source.repo, file, revision=source.revision) for file in source.weights)
+    return all(isinstance(path, str) for path in cached)
+
+
 def _hub_error(repo: str, error: Exception) -> InputError | RunError:
     if getattr(getattr(error, "response", None), "status_code", None) in (400, 401, 403, 404):
         return InputError(
@@ -93,7 +103,7 @@ def fetch(source: ModelFiles, weights: bool = True) -> Path:
         assert source.repo
         cache = hf_cache.root()
         free = shutil.disk_usage(next(path for path in (cache, *cache.parents) if path.exists())).free
-        if weights and (source.missing_bytes or 0) > free:
+        if weights and (source.missing_bytes or 0) > free and not is_downloaded(source):
             raise InputError(
                 f"{source.name} needs {units.size(source.missing_bytes)} and the disk has {units.size(free)} free. "
                 "Free some space, or point HF_HOME at another disk."

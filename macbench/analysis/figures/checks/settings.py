@@ -14,7 +14,21 @@ from macbench.settings.options import OPTIONS
 
 # The engines' own names, where they are not those of the settings.
 _REPORTED_AS = {"ubatch": "micro_batch", "flash_attn": "flash_attention", "draft_model": "speculation"}
-_FLASH = {"enabled": "on", "disabled": "off", "true": "on", "false": "off"}
+_WORDS = {"enabled": "on", "disabled": "off", "true": "on", "false": "off", "no implementations": "none"}
+READ_BACK = (
+    *("threads", "kv_type", "flash_attn", "prefill_step", "ubatch"),
+    *("slots", "context", "speculation", "draft_tokens"),
+)
+
+
+def read_back(reported: dict[str, Any]) -> dict[str, Any]:
+    """An engine's account of itself, under the names of the settings and in their words."""
+    found = {name: reported.get(_REPORTED_AS.get(name, name)) for name in READ_BACK}
+    return {name: _worded(value) for name, value in found.items() if value is not None}
+
+
+def _worded(value: Any) -> Any:
+    return _WORDS.get(str(value).lower(), value)
 
 
 def findings(plan: Plan, target: Target, point: Point, trials: list[Measured]) -> Iterator[Finding]:
@@ -50,7 +64,7 @@ def gpu_findings(machine: Machine, trials: list[Measured]) -> Iterator[Finding]:
 def _took_effect(name: str, asked: Any, found: Any, reported: dict[str, Any], slots: int) -> bool:
     match name:
         case "flash_attn":
-            return bool(asked in ("auto", _FLASH.get(str(found).lower(), found)))
+            return bool(asked in ("auto", _worded(found)))
         case "kv_type":  # a model without attention has no such cache
             return found == "none" or {_bits(part) for part in str(found).split("/")} == {_bits(asked)}
         case "prefill_step" | "ubatch":
@@ -62,9 +76,9 @@ def _took_effect(name: str, asked: Any, found: Any, reported: dict[str, Any], sl
         case "context":  # rounded up
             return bool(asked <= found)
         case "speculation":
-            return bool(asked == ("none" if found == "no implementations" else found))
+            return bool(asked == _worded(found))
         case "draft_model":
-            return not asked or found != "no implementations"
+            return not asked or _worded(found) != "none"
         case "threads" | "draft_tokens":
             return bool(found == asked)
     return True
