@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from virtual import MACHINE, VirtualBackend, simulate
 
 from macbench.core.plan import Point
+from macbench.core.records import Power
 
 ONE = Point(prompt_tokens=512, output_tokens=32, requests=2)
 SOAK = Point(prompt_tokens=512, output_tokens=50, duration_s=300)
@@ -22,6 +23,21 @@ def throttling(before, after):
     return lambda: VirtualBackend(400, lambda t: 1000 / (before if t < 100 else after))
 
 
+def heating(start_ns, end_ns):
+    """The sensors of a Mac with fans, whose GPU slows at 100 s as `throttling` does."""
+    for t in range(round((end_ns - start_ns) / 1e9) + 2):
+        yield Power(
+            source="powermetrics",
+            t_ns=start_ns + t * 10**9,
+            elapsed_ns=10**9,
+            joules={"cpu": 2, "gpu": 18 if t < 100 else 11, "ane": 0},
+            gpu_mhz=1500 if t < 100 else 1000,
+            temperature_c=min(45 + t / 2, 95),
+            fan_rpm=min(max(1200, 40 * t), 5000),
+            thermal="Nominal" if t < 100 else "Heavy",
+        )
+
+
 def users(count, scenario="server"):
     return replace(ONE, scenario=scenario, concurrency=count, requests=4 * count)
 
@@ -33,7 +49,7 @@ KINDS = {
     "matrix": lambda: {"points": [ONE, users(2)], "backend": {"mlx": engine(60), "llama.cpp": engine(48)}, "trials": 3},
     "two": lambda: KINDS["matrix"]() | {"kind": "compare", "points": [ONE], "trials": 5},
     "four": lambda: KINDS["two"]() | {"backend": {f"llama.cpp Q{bits}_0": engine(240 / bits) for bits in (8, 6, 5, 4)}},
-    "soak": lambda: {"kind": "soak", "points": [SOAK], "backend": throttling(20, 13)},
+    "soak": lambda: {"kind": "soak", "points": [SOAK], "backend": throttling(20, 13), "telemetry": heating},
     "soaks": lambda: KINDS["soak"]() | {"backend": {"mlx": throttling(20, 13), "llama.cpp": throttling(17, 16)}},
     "sweep": lambda: {
         "kind": "sweep",

@@ -1,4 +1,4 @@
-"""A chart as data. `page.js` draws it."""
+"""A chart as data, which the page and the card each draw."""
 
 from msgspec import Struct
 
@@ -6,7 +6,7 @@ from msgspec import Struct
 class Dot(Struct, array_like=True):
     x: float
     y: float | str | None  # a name on a chart of rows; None leaves a gap in a line
-    hover: str
+    text: str  # its figure in words, which a row shows and a line gives when pointed at
     valid: bool = True
     low: float | None = None
     high: float | None = None

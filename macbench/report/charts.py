@@ -2,61 +2,19 @@
 
 from collections.abc import Callable, Iterator
 
-import numpy as np
 from msgspec.structs import replace
 
+from macbench.analysis.figures.trials import Measured
 from macbench.analysis.run import Analysis
 from macbench.base.units import figure, millis, slo_name
-from macbench.core.metrics import DECODE, ENERGY, METRICS, OUTPUT, PREFILL, TTFT, Metric
-from macbench.core.summary import PointSummary, Summary
-from macbench.report import names, sides, soak_charts, views
+from macbench.core.metrics import DECODE, ENERGY, OUTPUT, PREFILL, TTFT, Metric
+from macbench.core.summary import PointSummary, Summary, Turn
+from macbench.report import names, row_charts, soak_charts, views
 from macbench.report.chart import Band, Chart, Dot, Rule, Series
 
 Figure = Callable[[PointSummary], float | None]
-
-
-def charts(analysis: Analysis) -> list[Chart]:
-    summary = analysis.summary
-    if summary.soaks:
-        found = list(soak_charts.charts(analysis))
-    else:
-        found = [
-            *_ratios(summary),
-            *_curves(summary),
-            *_axes(summary),
-            *_throughput(summary),
-            *_power(analysis),
-            *_latencies(analysis),
-        ]
-    for chart in found:
-        chart.series = [series for series in chart.series if any(dot.y is not None for dot in series.dots)]
-    return [chart for chart in found if chart.series]
-
-
-def _ratios(summary: Summary) -> Iterator[Chart]:
-    for label in dict.fromkeys(comparison.b for comparison in summary.comparisons):
-        dots = [
-            Dot(
-                ratio.ratio,
-                f"{metric.title}, {c.params.describe()}",
-                f"{sides.ratio_text(ratio)}: {metric.show(ratio.b)} against {metric.show(ratio.a)}",
-                True,
-                ratio.low,
-                ratio.high,
-            )
-            for name, metric in METRICS.items()
-            for c in summary.comparisons
-            if c.b == label and (ratio := c.metrics.get(name)) and ratio.ratio
-        ]
-        title = f"{label} over {summary.targets[0].label}, with 95% intervals (more is better only for tok/s)"
-        yield Chart(
-            title=title,
-            x="Ratio",
-            series=[Series(label, label, dots, False)],
-            rows=True,
-            log_x=True,
-            rules=[Rule("equal", 1)],
-        )
+_MOST_POWER_CHARTS = 4
+_MOST_POWER_S = 60
 
 
 def _request_joules(point: PointSummary) -> float | None:
@@ -67,11 +25,33 @@ def _score(point: PointSummary) -> float | None:
     return 100 * point.quality.scores[point.quality.metric].value if point.quality else None
 
 
-def _series(name: str, points: list[PointSummary], x: Figure, y: Figure, dashed: bool = False) -> Series:
+_REQUEST_JOULES = Metric("j_per_request", "energy", "J/request", _request_joules, "J a request")
+_SCORE = Metric("score", "score", "Score, %", _score, show="{:.0f}%".format)
+
+
+def charts(analysis: Analysis) -> list[Chart]:
+    summary = analysis.summary
+    if summary.soaks:
+        found = list(soak_charts.charts(analysis))
+    else:
+        rows = [*row_charts.figures(summary), *row_charts.ratios(summary)] if "curve" not in summary.questions else []
+        lines = [*_curves(summary), *_axes(summary)]
+        found = [*(rows + lines if summary.comparisons else lines + rows), *_power(analysis)]
+    for chart in found:
+        chart.series = [series for series in chart.series if any(dot.y is not None for dot in series.dots)]
+    return [chart for chart in found if chart.series]
+
+
+def _statistic(key: str) -> Metric:
+    """`key` is as in an SLO, such as ttft_p95."""
+    return Metric(key, "", slo_name(key), lambda point: views.statistic_ms(point, key), show=millis)
+
+
+def _series(name: str, points: list[PointSummary], x: Figure, y: Metric, dashed: bool = False) -> Series:
     dots = [
-        Dot(across, up, f"{point.params.describe()}: {figure(up)}{'' if point.valid else ' (invalid)'}", point.valid)
+        Dot(across, up, f"{point.params.describe()}: {y.spelt(up)}", point.valid)
         for point in points
-        if (across := x(point)) is not None and (up := y(point)) is not None
+        if (across := x(point)) is not None and (up := y.value(point)) is not None
     ]
     return Series(name, points[0].label, dots, dashed=dashed)
 
@@ -87,7 +67,7 @@ def _curves(summary: Summary) -> Iterator[Chart]:
     slo = summary.capacity.slo_ms if summary.capacity else {}
     loads = "Requests a second" if groups[0][0].params.rate else "Requests at once"
 
-    def each(x: Figure, y: Figure) -> list[Series]:
+    def each(x: Figure, y: Metric) -> list[Series]:
         return [_series(named(group[0]), group, x, y, dashed=group[0].scenario == "batch") for group in groups]
 
     def named(point: PointSummary) -> str:
@@ -107,11 +87,14 @@ def _curves(summary: Summary) -> Iterator[Chart]:
         for curve in summary.curves
         if curve.capacity and (tps := curve.capacity.output_tps)
     ]
+    trade = each(DECODE.value, OUTPUT)
+    for dot in (dot for series in trade for dot in series.dots):
+        dot.text += f" in all, {figure(dot.x)} for each user"
     yield Chart(
         title="Total against per-user throughput",
         x="Tokens/s for each user",
         y="Tokens/s in all",
-        series=each(DECODE.value, OUTPUT.value),
+        series=trade,
         rules=rules,
     )
     knees = [Rule("knee", curve.knee) for curve in summary.curves if curve.knee and len(groups) == 1]
@@ -119,27 +102,24 @@ def _curves(summary: Summary) -> Iterator[Chart]:
         title="Throughput against load",
         x=loads,
         y="Tokens/s in all",
-        series=each(load, OUTPUT.value),
+        series=each(load, OUTPUT),
         log_x=True,
         rules=knees,
     )
-    for metric, title in (("ttft", "TTFT"), ("latency", "Latency")):
-        name = next((name for name in slo if name.startswith(metric)), None)
-        statistic = name.split("_")[1] if name else "p50"
-        if name or metric == "ttft":
-            series = each(load, lambda point: getattr(getattr(point, f"{metric}_ms"), statistic, None))  # noqa: B023
-            yield Chart(
-                title=f"{title} against load",
-                x=loads,
-                y=f"{title} {statistic}, ms",
-                series=series,
-                log_x=True,
-                rules=[Rule("SLO", slo[name], False)] if name else [],
-            )
-    yield Chart(title="Energy against load", x=loads, y="J/token", series=each(load, ENERGY.value), log_x=True)
+    waits = [key for key in slo if key.startswith(("ttft", "latency"))]
+    for key in waits if any(key.startswith("ttft") for key in waits) else ["ttft_p50", *waits]:
+        yield Chart(
+            title=f"{slo_name(key)} against load",
+            x=loads,
+            y="Milliseconds",
+            series=each(load, _statistic(key)),
+            log_x=True,
+            rules=[Rule("SLO", slo[key], False)] if key in slo else [],
+        )
+    yield Chart(title="Energy against load", x=loads, y="J/token", series=each(load, ENERGY), log_x=True)
 
 
-def _along(points: list[PointSummary], axis: str, y: Figure) -> list[Series]:
+def _along(points: list[PointSummary], axis: str, y: Metric) -> list[Series]:
     """A line for each set of points that differ only in `axis`."""
     groups: dict[object, list[PointSummary]] = {}
     for point in (point for point in points if getattr(point.params, axis) is not None):
@@ -161,11 +141,13 @@ def _along(points: list[PointSummary], axis: str, y: Figure) -> list[Series]:
     return found
 
 
+def _turn_text(turn: Turn, metric: Metric) -> str:
+    return f"turn {turn.turn}, {turn.prompt_tokens:,.0f} tokens in: {metric.spelt(getattr(turn, metric.name))}"
+
+
 def _by_context(point: PointSummary, metric: Metric) -> Series:
     known = [(turn, value) for turn in point.turns if (value := getattr(turn, metric.name))]
-    dots = [
-        Dot(turn.prompt_tokens, value, f"Turn {turn.turn}: {metric.spelt(value)}", point.valid) for turn, value in known
-    ]
+    dots = [Dot(turn.prompt_tokens, value, _turn_text(turn, metric), point.valid) for turn, value in known]
     return Series(point.label, point.label, dots, line=False)
 
 
@@ -175,18 +157,18 @@ def _axes(summary: Summary) -> Iterator[Chart]:
         title="TTFT against cache hit",
         x="Planned share of the prompt in the cache",
         y="TTFT p50, ms",
-        series=_along(plain, "cache_hit", TTFT.value),
+        series=_along(plain, "cache_hit", TTFT),
     )
     yield Chart(
         title="Energy against cache hit",
         x="Planned share of the prompt in the cache",
         y="J/request",
-        series=_along(plain, "cache_hit", _request_joules),
+        series=_along(plain, "cache_hit", _REQUEST_JOULES),
     )
     for title, unit, points, y in (
-        ("Prefill speed", "Tokens/s", [point for point in plain if not point.params.cache_hit], PREFILL.value),
-        ("Decode speed", "Tokens/s", plain, DECODE.value),
-        ("Accuracy", "Score, %", summary.points, _score),
+        ("Prefill speed", "Tokens/s", [point for point in plain if not point.params.cache_hit], PREFILL),
+        ("Decode speed", "Tokens/s", plain, DECODE),
+        ("Accuracy", "Score, %", summary.points, _SCORE),
     ):
         yield Chart(
             title=f"{title} against context",
@@ -196,80 +178,44 @@ def _axes(summary: Summary) -> Iterator[Chart]:
             log_x=True,
         )
     turns = [
-        Series(
-            p.label,
-            p.label,
-            [Dot(t.turn, t.ttft_ms, f"{t.prompt_tokens:,.0f} tokens: {millis(t.ttft_ms)}", p.valid) for t in p.turns],
-        )
-        for p in plain
+        Series(p.label, p.label, [Dot(t.turn, t.ttft_ms, _turn_text(t, TTFT), p.valid) for t in p.turns]) for p in plain
     ]
     yield Chart(title="TTFT turn by turn", x="Turn", y="TTFT, ms", series=turns)
     for title, unit, metric in (("TTFT", "TTFT, ms", TTFT), ("Decode speed", "Tokens/s", DECODE)):
         series = [_by_context(point, metric) for point in plain]
         yield Chart(title=f"{title} of each turn against context", x="Prompt tokens", y=unit, series=series)
-    for title, y in (("Prefill speed", PREFILL.value), ("Decode speed", DECODE.value)):
+    for title, y in (("Prefill speed", PREFILL), ("Decode speed", DECODE)):
         series = _along(plain, "depth", y)
         yield Chart(title=f"{title} against depth", x="Tokens already in the context", y="Tokens/s", series=series)
-    scored = [_series(point.label, [point], _request_joules, _score) for point in summary.points]
+    scored = [_series(point.label, [point], _request_joules, _SCORE) for point in summary.points]
     yield Chart(title="Quality against energy", x="J/request", y="Score, %", series=scored)
 
 
-def _throughput(summary: Summary) -> Iterator[Chart]:
-    series = [Series(target.label, target.label, [], line=False) for target in summary.targets]
-    for point in summary.points:
-        if rate := point.output_tps:
-            dot = Dot(
-                rate.value, views.row_name(summary, point), views.with_spread(rate), point.valid, rate.low, rate.high
-            )
-            next(own for own in series if own.owner == point.label).dots.append(dot)
-    if "speed" in summary.questions and 1 < len(summary.points) <= 40:
-        yield Chart(title="Total throughput, with 95% intervals", x="Tokens/s in all", series=series, rows=True)
-
-
 def _power(analysis: Analysis) -> Iterator[Chart]:
-    shown: set[str] = set()
+    firsts: dict[str, tuple[PointSummary, Measured]] = {}
     for point, (measured, *_) in zip(analysis.summary.points, analysis.trials, strict=True):
-        if point.energy and point.label not in shown and len(shown) < 4:
-            shown.add(point.label)
-            power, end = measured.power, min(measured.seconds, 60) + 0.3
-            samples = zip(
-                power.starts.tolist(), power.ends.tolist(), (power.joules() / power.seconds).tolist(), strict=True
-            )
-            dots = [
-                Dot(t, watts, f"{figure(watts)} W", point.valid)
-                for start, stop, watts in samples
-                if stop > -1 and start < end
-                for t in (start, stop)
-            ]
-            bands = [
-                Band(name, name, [span for span in spans.pairs if span[0] < end][:200])
-                for name, spans in (("decode", measured.decode), ("prefill", measured.prefill))
-            ]
-            yield Chart(
-                title=f"Power in a trial of {point.params.describe()}",
-                x="Seconds",
-                y="Watts, CPU + GPU + ANE",
-                series=[Series(point.label, point.label, dots)],
-                bands=bands,
-            )
-
-
-def _latencies(analysis: Analysis) -> Iterator[Chart]:
-    for name, title in (("ttft_ms", "TTFT"), ("tpot_ms", "Time per output token")):
-        series: dict[str, list[Dot]] = {}
-        for point, trials in list(zip(analysis.summary.points, analysis.trials, strict=True))[:24]:
-            values = [
-                value for measured in trials for exchange in measured.completed if (value := getattr(exchange, name))
-            ]
-            if values:
-                low, middle, high = np.percentile(values, [5, 50, 95]).tolist()
-                row = views.row_name(analysis.summary, point)
-                hover = f"p5 {millis(low)}, p50 {millis(middle)}, p95 {millis(high)}, n = {len(values)}"
-                series.setdefault(point.label, []).append(Dot(middle, row, hover, point.valid, low, high))
+        if point.energy:
+            firsts.setdefault(point.label, (point, measured))
+    drawn = list(firsts.values())[:_MOST_POWER_CHARTS]
+    longest_s = min(max((measured.seconds for _, measured in drawn), default=0), _MOST_POWER_S)
+    for point, measured in drawn:
+        power, end = measured.power, min(measured.seconds, longest_s)
+        watts = (power.joules() / power.seconds).tolist()
+        dots = [
+            Dot(t, level, f"{t:.2f} s: {figure(level)} W", point.valid)
+            for start, stop, level in zip(power.starts.tolist(), power.ends.tolist(), watts, strict=True)
+            if stop > 0 and start < end
+            for t in (max(start, 0), min(stop, end))
+        ]
+        bands = [
+            Band(name, name, [span for span in spans.pairs if span[0] < end][:200])
+            for name, spans in (("decode", measured.decode), ("prefill", measured.prefill))
+        ]
         yield Chart(
-            title=f"{title}: median, and p5 to p95",
-            x="Milliseconds",
-            series=[Series(label, label, dots, False) for label, dots in series.items()],
-            rows=True,
-            log_x=True,
+            title=f"Power in a trial of {views.row_name(analysis.summary, point)}",
+            x="Seconds",
+            y="Watts, CPU + GPU + ANE",
+            series=[Series(point.label, point.label, dots)],
+            strip=(0, longest_s),
+            bands=bands,
         )

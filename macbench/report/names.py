@@ -42,12 +42,15 @@ def engine(target: TargetSummary) -> str:
     return f"{target.engine.engine} at {address}" if target.engine and known else address
 
 
-def system(target: TargetSummary) -> str:
-    """Model, build and engine, and whatever else its label says to set it apart."""
-    name = f"{build(target)} on {engine(target)}"
-    words = target.label.split()
+def distinction(target: TargetSummary) -> str:
+    """Whatever its label says beyond model, build and engine, ready to follow them."""
+    name, words = f"{build(target)} on {engine(target)}", target.label.split()
     rest = [w for w in words if not re.search(rf"(?<![^\W_]){re.escape(w.removesuffix('.gguf'))}(?![^\W_])", name)]
-    return f"{name} [{' '.join(rest)}]" if rest else name
+    return f" [{' '.join(rest)}]" if rest else ""
+
+
+def system(target: TargetSummary) -> str:
+    return f"{build(target)} on {engine(target)}{distinction(target)}"
 
 
 def scoring(metric: str) -> str:

@@ -1,40 +1,32 @@
 """Points of several runs, ranked only against their like."""
 
-from dataclasses import dataclass
 from pathlib import Path
 
 from macbench.base.units import figure, millis
 from macbench.core.metrics import ENERGY, TTFT
 from macbench.core.plan import Point
 from macbench.core.summary import PointSummary, Summary
-from macbench.models.names import short
 from macbench.report import chip, names, soak_tables, views
 from macbench.report.table import Table
 
 
-@dataclass
-class Group:
-    table: Table
-    tags: list[dict[str, str]]  # for each row, what the page's filters go by
+def is_doubted(summary: Summary, point: PointSummary) -> bool:
+    """Whether the model may not be the one that its name says."""
+    return any(f.code in ("not_same_model", "model_not_listed") for f in (*summary.findings, *point.findings))
 
 
-def tags_of(summary: Summary, point: PointSummary) -> dict[str, str]:
-    return {"model": short(point.model), "chip": summary.machine.chip, "engine": point.backend}
-
-
-def groups(summaries: list[Summary]) -> list[Group]:
+def groups(summaries: list[Summary]) -> list[Table]:
     """Alike means valid, and the same model, precision to the nearest bit, workload and kind of processor."""
     alike: dict[tuple[str, int | None, bool, Point], list[tuple[Summary, PointSummary]]] = {}
     for summary in summaries:
         targets = {target.label: target for target in summary.targets}
         for point in summary.points if not summary.soaks else []:
             target = targets[point.label]
-            doubts = {"not_same_model", "model_not_listed"} & {f.code for f in (*summary.findings, *point.findings)}
-            if point.valid and point.output_tps and not doubts:
+            if point.valid and point.output_tps and not is_doubted(summary, point):
                 bits = int(target.weights.bits_per_weight) if target.weights else None
                 on_cpu = bool(target.engine and target.engine.device == "cpu")
                 alike.setdefault((names.model(target), bits, on_cpu, point.params.work), []).append((summary, point))
-    found = [Group(table, []) for table in soak_tables.across(summaries)]
+    found = soak_tables.across(summaries)
     for (model, bits, on_cpu, work), entries in alike.items():
         if len(entries) > 1:
             entries.sort(key=lambda entry: -(entry[1].output_tps.value if entry[1].output_tps else 0))
@@ -59,7 +51,7 @@ def groups(summaries: list[Summary]) -> list[Group]:
                 [_row(*entry) for entry in entries],
                 "Fastest first; where intervals overlap, the order is not settled",
             )
-            found.append(Group(table.trimmed(), [tags_of(*entry) for entry in entries]))
+            found.append(table.trimmed())
     return found
 
 

@@ -203,9 +203,7 @@ def markdown_of(summary: Summary) -> Iterator[str]:
 def as_markdown(analyses: list[Analysis]) -> str:
     summaries = [analysis.summary for analysis in analyses]
     ranked = (
-        [part for group in ranking.groups(summaries) for part in _markdown_table(group.table)]
-        if len(summaries) > 1
-        else []
+        [part for table in ranking.groups(summaries) for part in _markdown_table(table)] if len(summaries) > 1 else []
     )
     return (
         "\n\n".join(filter(None, [*ranked, *(part for summary in summaries for part in markdown_of(summary))])) + "\n"

@@ -124,8 +124,8 @@ def as_text(summaries: list["Summary"]) -> str:
 
     text = io.StringIO()
     console = Console(file=text, width=_TEXT_WIDTH, force_terminal=True, color_system=None)
-    for group in ranking.groups(summaries) if len(summaries) > 1 else []:
-        show_table(console, group.table)
+    for table in ranking.groups(summaries) if len(summaries) > 1 else []:
+        show_table(console, table)
     for summary in summaries:
         console.line(2)
         show_summary(console, summary)

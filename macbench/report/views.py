@@ -83,6 +83,11 @@ def machine_line(summary: Summary) -> str:
     return f"{machine.chip}, {cores}, {machine.memory_bytes / 2**30:.0f} GB, {machine.os}"
 
 
+def is_remote(summary: Summary) -> bool:
+    """Then the machine on record only kept the time."""
+    return bool(summary.points) and all(codes.REMOTE.among(point.findings) for point in summary.points)
+
+
 def target_line(target: TargetSummary) -> str:
     engine, model = names.engine(target), short(target.model)
     own = " ".join(word for word in target.label.split() if word not in (model, *engine.split()))
@@ -154,9 +159,21 @@ def _table(
     return Table(title, list(columns), [[cell(point) for cell in columns.values()] for point in points], caption)
 
 
-def _tail_ms(point: PointSummary, name: str) -> str:
-    spread = getattr(point, name)
-    return millis(spread.p95) if spread and spread.n >= SAMPLES_NEEDED["p95"] else "-"
+def statistic_ms(point: PointSummary, key: str) -> float | None:
+    """`key` is as in an SLO, such as ttft_p95."""
+    name, statistic = key.split("_")
+    return getattr(getattr(point, f"{name}_ms"), statistic, None)
+
+
+def _waits(slo: Mapping[str, float]) -> dict[str, Callable[[PointSummary], str]]:
+    """What an SLO was judged on is always shown, and any other tail only if there were requests enough for it."""
+
+    def cell(key: str) -> Callable[[PointSummary], str]:
+        least = 0 if key in slo or key.endswith("p50") else SAMPLES_NEEDED[key.split("_")[1]]
+        return lambda point: millis(statistic_ms(point, key) if point.requests.completed >= least else None)
+
+    heads = {key: units.slo_name(key).split() for key in ("ttft_p50", "ttft_p95", "latency_p50", *slo)}
+    return {f"{name[0].upper()}{name[1:]}\n{statistic}": cell(key) for key, (statistic, name) in heads.items()}
 
 
 def _target(summary: Summary, target: TargetSummary, points: list[PointSummary]) -> Iterator[Table]:
@@ -177,11 +194,8 @@ def _target(summary: Summary, target: TargetSummary, points: list[PointSummary])
     if "curve" in summary.questions:
         several = len({point.params.shape for point in points}) > 1
         load = {"Load": lambda p: _name(p, None if several else f"{p.params.load:g}{'/s' if p.params.rate else ''}")}
-        columns = {"Total\ntok/s": rate("output_tps"), "Per user\ntok/s": rate("decode_tps")} | ttft
-        columns |= {
-            "TTFT\np95": lambda p: _tail_ms(p, "ttft_ms"),
-            "Latency\np50": lambda p: millis(p.latency_ms.p50 if p.latency_ms else None),
-        }
+        columns = {"Total\ntok/s": rate("output_tps"), "Per user\ntok/s": rate("decode_tps")}
+        columns |= _waits(summary.capacity.slo_ms if summary.capacity else {})
         columns |= {"Queue": lambda p: "-" if p.queue_depth is None else f"{p.queue_depth:.1f}"} | joules
         columns |= {
             "Good\nreq/s": lambda p: figure(p.goodput_rps),

@@ -83,7 +83,7 @@ def _merged(named: dict[str, Chart]) -> Chart | None:
 
 def _result(summary: Summary) -> Result:
     chip, machine = summary.machine.chip, views.machine_line(summary).removeprefix(f"{summary.machine.chip}, ")
-    if summary.points and all(codes.REMOTE.among(point.findings) for point in summary.points):
+    if views.is_remote(summary):
         chip, machine = "Another machine", f"timed over the network from {chip}"
     model, engines = _systems(summary.targets)
     return Result(

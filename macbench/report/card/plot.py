@@ -8,7 +8,7 @@ from typing import Any
 from matplotlib import ticker
 from matplotlib.axes import Axes
 
-from macbench.base.units import clock, figure
+from macbench.base.units import clock
 from macbench.report.card.sheet import FAINT, GREY, INK, INNER, MARGIN, RED, WIDTH, Box, Sheet, Style
 from macbench.report.chart import Chart, Dot, Series
 
@@ -67,7 +67,7 @@ def _lines(sheet: Sheet, chart: Chart, colours: dict[str, str]) -> Axes:
 
 
 def _value(dot: Dot) -> str:
-    return (getattr(dot, "text", "") or figure(dot.x)) if dot.valid else "invalid"
+    return dot.text if dot.valid else "invalid"
 
 
 def _rows(sheet: Sheet, chart: Chart, colours: dict[str, str]) -> Axes:

@@ -1,0 +1,3 @@
+"""One HTML file that opens offline."""
+
+from macbench.report.page.document import render as render

@@ -1,0 +1,141 @@
+"use strict";
+// Draws the charts that chart.py describes.
+
+const TONES = { prefill: "#d55e00", decode: "#56b4e9", heat1: "#f0c040", heat2: "#e66a00", heat3: "#c01818" };
+const theme = (name) => getComputedStyle(document.documentElement).getPropertyValue(name).trim();
+// Bokeh would typeset text between dollar signs or escaped brackets as mathematics.
+const literal = (text) => text.replace(/[$\\]/g, "$&\u200b");
+
+function addLegend(figure, chart, colour) {
+  const entry = (text, swatch) => {
+    const span = Object.assign(document.createElement("span"), { className: "drawn" });
+    if (swatch) Object.assign(span.appendChild(document.createElement("i")).style, swatch);
+    span.append(text);
+    return span;
+  };
+  const named = [...new Map(chart.series.map((one) => [one.name, one])).values()];
+  figure.querySelectorAll(".legend .drawn").forEach((old) => old.remove());
+  figure.querySelector(".legend").prepend(
+    ...named.map((one) => entry(one.name, { borderBottom: `4px ${one.dashed ? "dotted" : "solid"} ${colour(one)}` })),
+    ...chart.bands.map((band) => entry(band.name, { background: TONES[band.tone], opacity: 0.4 })),
+    ...(chart.series.some((series) => series.dots.some((dot) => !dot.valid)) ? [entry("✕ invalid")] : []),
+  );
+}
+
+function ranges(chart) {
+  const dots = chart.series.flatMap((series) => series.dots);
+  const ruled = (vertical) => chart.rules.filter((rule) => rule.vertical === vertical).map((rule) => rule.at);
+  const xs = [...dots.map((dot) => dot.x), ...ruled(true)];
+  const [least, most] = [Math.min(...xs), Math.max(...xs)];
+  const pad = (most - Math.min(least, 0)) * 0.05 || 1;
+  const x = chart.log_x ? [least / 1.25, most * 1.25] : [least > 0 ? 0 : least - pad, most + pad];
+  return { x: chart.strip ?? x, y: [0, Math.max(...dots.map((dot) => dot.y ?? 0), ...ruled(false)) * 1.15 || 1] };
+}
+
+function logTicker([least, most], chart) {
+  const own = [...new Set(chart.series.flatMap((series) => series.dots.map((dot) => dot.x)))];
+  if (own.length <= 10) return new Bokeh.FixedTicker({ ticks: own });
+  const decades = Math.log10(most / least);
+  // So short an axis might hold only one of 1, 2 and 5, and one tick gives no scale.
+  if (decades <= 0.8) return new Bokeh.BasicTicker({ desired_num_ticks: 4 });
+  const steps = decades > 2.5 ? [1] : decades > 1.2 ? [1, 3] : [1, 2, 5];
+  const ticks = [];
+  for (let power = Math.floor(Math.log10(least)); 10 ** power <= most; power++) {
+    ticks.push(...steps.map((step) => step * 10 ** power));
+  }
+  return new Bokeh.FixedTicker({ ticks });
+}
+
+function style(plot, chart, x) {
+  const quiet = theme("--quiet");
+  plot.setv({ background_fill_color: null, border_fill_color: null, outline_line_color: null });
+  for (const grid of [...plot.xgrid, ...plot.ygrid]) grid.grid_line_color = theme("--line");
+  for (const axis of [...plot.xaxis, ...plot.yaxis]) {
+    axis.setv({
+      axis_line_color: null, major_tick_line_color: null, minor_tick_line_color: null,
+      major_label_text_color: quiet, axis_label_text_color: quiet,
+      axis_label_text_font_style: "normal", axis_label_text_font_size: "12px",
+    });
+  }
+  const plain = () => new Bokeh.NumeralTickFormatter({ format: "0,0.[000]" });
+  for (const axis of [...plot.xaxis, ...plot.yaxis]) axis.formatter = plain();
+  if (chart.log_x) {
+    const ticker = logTicker(x, chart);
+    for (const part of [...plot.xaxis, ...plot.xgrid]) part.ticker = ticker;
+  }
+}
+
+function addSeries(plot, series, color, chart) {
+  const columns = (dots) => new Bokeh.ColumnDataSource({
+    data: {
+      x: dots.map((dot) => dot.x),
+      y: dots.map((dot) => dot.y ?? NaN),
+      marker: dots.map((dot) => (dot.valid ? "circle" : "x")),
+    },
+  });
+  const [x, y] = [{ field: "x" }, { field: "y" }];
+  const dense = series.line && series.dots.length > 30;
+  // A line skips over missing speeds, since a prompt's turn leaves a gap in the decode speed.
+  const source = columns(series.dots.filter((dot) => dot.y !== null || chart.y !== "tokens/s"));
+  if (series.line) plot.line({ x, y, source, line_color: color, line_width: 2, line_dash: series.dashed ? "dotted" : "solid" });
+  if (!dense && !(chart.strip && series.dots.length > 3)) {
+    plot.scatter({ x, y, source, marker: { field: "marker" }, size: 8, color, line_width: 2 });
+  }
+}
+
+function addRule(plot, rule, x) {
+  const color = theme("--quiet");
+  plot.add_layout(new Bokeh.Span({ location: rule.at, dimension: rule.vertical ? "height" : "width", line_color: color, line_dash: "dashed" }));
+  const right = rule.vertical && rule.at > (x[0] + x[1]) / 2;
+  const place = rule.vertical
+    ? { x: rule.at, y: 2, y_units: "screen", x_offset: right ? -5 : 5, text_align: right ? "right" : "left" }
+    : { x: 5, x_units: "screen", y: rule.at, y_offset: 3 };
+  plot.add_layout(new Bokeh.Label({ ...place, text: literal(rule.name), text_color: color, text_font_size: "11px" }));
+}
+
+async function draw(figure, time) {
+  const { chart, places } = JSON.parse(figure.querySelector("script").textContent);
+  for (const series of chart.series) series.dots = series.dots.map(([x, y, text, valid]) => ({ x, y, text, valid }));
+  const colour = (series) => theme(`--c${places[series.owner]}`);
+  const { x, y } = ranges(chart);
+  const plot = Bokeh.Plotting.figure({
+    height: chart.strip ? 190 : 270,
+    sizing_mode: "stretch_width",
+    x_range: x, y_range: y,
+    x_axis_type: chart.log_x ? "log" : "linear",
+    x_axis_label: chart.x, y_axis_label: chart.y || null,
+    min_border_left: chart.strip ? 64 : 5, min_border_right: 16,
+    tools: "", toolbar_location: null,
+  });
+  style(plot, chart, x);
+  for (const band of chart.bands) {
+    const column = (side) => band.spans.map((span) => span[side]);
+    if (band.spans.length) plot.quad({ left: column(0), right: column(1), bottom: 0, top: y[1], color: TONES[band.tone], fill_alpha: 0.2, line_alpha: 0 });
+  }
+  for (const series of chart.series) addSeries(plot, series, colour(series), chart);
+  for (const rule of chart.rules) addRule(plot, rule, x);
+  addLegend(figure, chart, colour);
+  figure.querySelector(".canvas").replaceChildren();
+  const view = await Bokeh.Plotting.show(plot, figure.querySelector(".canvas"));
+  answerPointer(figure, chart, view);
+  if (chart.strip) time.add(figure, chart.strip, view);
+}
+
+// A run is drawn when it is first shown, so that a page of many opens at once.
+async function drawShown() {
+  delete document.body.dataset.drawn;
+  for (const run of document.querySelectorAll(".run:not([hidden], [data-drawn])")) {
+    run.dataset.drawn = "yes";
+    const time = new TimeAxis(run.querySelector(".tools"));
+    await Promise.all([...run.querySelectorAll("figure:has(.plot)")].map((figure) => draw(figure, time)));
+  }
+  document.body.dataset.drawn = "yes";
+}
+
+Bokeh.set_log_level("warn");
+addEventListener("hashchange", drawShown);
+matchMedia("(prefers-color-scheme: dark)").addEventListener("change", () => {
+  for (const run of document.querySelectorAll(".run")) delete run.dataset.drawn;
+  drawShown();
+});
+drawShown();

@@ -1,0 +1,50 @@
+"""Fills the page's template."""
+
+from pathlib import Path
+
+import jinja2
+import msgspec
+from bokeh.resources import Resources
+
+from macbench.analysis.run import Analysis
+from macbench.base.text import printable
+from macbench.report import charts, palette, views, wording
+from macbench.report.page import bars, listing, terms
+
+_HERE = Path(__file__).parent
+
+
+def _run(analysis: Analysis, places: dict[str, int]) -> dict[str, object]:
+    summary = analysis.summary
+    return {
+        "summary": summary,
+        "machine": views.machine_line(summary),
+        "invalidity": views.invalidity(summary),
+        "cautions": views.cautions(summary),
+        "tiles": wording.tiles(summary),
+        "findings": views.findings(summary),
+        "skipped": list(views.skipped_lines(summary)),
+        "tables": views.tables(summary),
+        "charts": charts.charts(analysis),
+        "places": places,
+        "provenance": list(views.provenance(summary)),
+    }
+
+
+def render(analyses: list[Analysis]) -> str:
+    summaries = [analysis.summary for analysis in analyses]
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(_HERE),
+        autoescape=True,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        finalize=lambda value: printable(value) if type(value) is str else value,
+    )
+    environment.filters["plain"] = msgspec.to_builtins
+    environment.globals |= {"bars": bars, "listing": listing, "palette": palette, "Glossary": terms.Glossary}
+    return environment.get_template("page.html").render(
+        runs=[_run(*entry) for entry in zip(analyses, palette.places(summaries), strict=True)],
+        rows=listing.rows(summaries) if len(summaries) > 1 else [],
+        files={name: (_HERE / name).read_text("utf-8") for name in ("page.css", "listing.js", "charts.js", "hands.js")},
+        library="\n".join(Resources(mode="inline", minified=True, components=["bokeh", "bokeh-api"]).js_raw),
+    )

@@ -1,0 +1,106 @@
+"use strict";
+// What a mouse or a finger does to a chart. Bokeh's own tools miss taps between points, put their tips off a
+// phone's screen, and take over its scrolling, so a clear pane lies over each chart and takes the events.
+
+const clamp = (value, least, most) => Math.min(Math.max(value, least), most);
+const lowest = (items, cost) => items.reduce((best, item) => (cost(item) < cost(best) ? item : best));
+
+function distanceToSegment([x, y], from, to) {
+  const [dx, dy] = [to.sx - from.sx, to.sy - from.sy];
+  const along = clamp(((x - from.sx) * dx + (y - from.sy) * dy) / (dx * dx + dy * dy) || 0, 0, 1);
+  return Math.hypot(from.sx + along * dx - x, from.sy + along * dy - y);
+}
+
+// The dots that answer at a place, the nearest first: on a time chart each line's, and elsewhere the nearest line's.
+function dotsAt(chart, { frame }, [x, y]) {
+  const lines = chart.series.map((series) => {
+    const dots = series.dots.filter((dot) => dot.y !== null).map((dot) => (
+      { ...dot, name: series.name, sx: frame.x_scale.compute(dot.x), sy: frame.y_scale.compute(dot.y) }
+    ));
+    const gaps = dots.map((dot, index) => distanceToSegment([x, y], dot, (series.line && dots[index + 1]) || dot));
+    const dot = lowest(dots, ({ sx, sy }) => Math.hypot(sx - x, chart.strip ? (sy - y) / 1000 : sy - y));
+    return { dot, gap: Math.min(...gaps) };
+  });
+  return lines.sort((a, b) => a.gap - b.gap).slice(0, chart.strip ? undefined : 1).map((line) => line.dot);
+}
+
+function answerPointer(figure, chart, view) {
+  const glass = figure.querySelector(".glass");
+  const [ring, tip] = glass.children;
+  glass.onpointermove = glass.onpointerdown = (event) => {
+    const box = glass.getBoundingClientRect();
+    const dots = dotsAt(chart, view, [event.clientX - box.left, event.clientY - box.top]);
+    const { sx, sy } = dots[0];
+    hideTips();
+    tip.textContent = dots.map((dot) => `${dot.name}, ${dot.text}${dot.valid ? "" : " (invalid)"}`).join("\n");
+    tip.hidden = false;
+    ring.hidden = !view.frame.bbox.contains(sx, sy);
+    Object.assign(ring.style, { left: `${clamp(sx, 0, box.width)}px`, top: `${sy}px` });
+    const above = sy - tip.offsetHeight - 12;
+    tip.style.left = `${clamp(sx - tip.offsetWidth / 2, 0, box.width - tip.offsetWidth)}px`;
+    tip.style.top = `${above < 0 ? sy + 12 : above}px`;
+  };
+  // A finger leaves as it lifts, and its answer must stay to be read.
+  glass.onpointerleave = (event) => {
+    if (event.pointerType === "mouse") hideTips();
+  };
+}
+
+function hideTips() {
+  for (const part of document.querySelectorAll(".glass > :not([hidden])")) part.hidden = true;
+}
+
+// The one window of time that a run's time charts all show.
+class TimeAxis {
+  #views = [];
+
+  constructor(tools) {
+    if (!tools) return;
+    const factors = { in: 0.5, out: 2, reset: Infinity };
+    for (const button of tools.querySelectorAll("button")) button.onclick = () => this.zoom(factors[button.name]);
+  }
+
+  add(figure, whole, view) {
+    this.#views.push(view);
+    this.whole = this.shown = whole;
+    const glass = figure.querySelector(".glass");
+    const timeAt = (clientX) => view.frame.x_scale.invert(clientX - glass.getBoundingClientRect().left);
+    const seconds = (pixels) => (pixels * (this.shown[1] - this.shown[0])) / view.frame.bbox.width;
+    const held = new Map();
+    const pane = figure.querySelector(".plot");
+    pane.onpointerdown = (event) => {
+      held.set(event.pointerId, event.clientX);
+      glass.setPointerCapture(event.pointerId);
+    };
+    pane.onpointerup = pane.onpointercancel = (event) => held.delete(event.pointerId);
+    pane.onpointermove = ({ pointerId, clientX }) => {
+      if (!held.has(pointerId)) return;
+      const was = held.get(pointerId);
+      const other = [...held].find(([id]) => id !== pointerId)?.[1];
+      held.set(pointerId, clientX);
+      if (other === undefined) this.show(this.shown[0] + seconds(was - clientX), this.shown[1] - this.shown[0]);
+      else this.zoom(Math.max(Math.abs(was - other), 20) / Math.max(Math.abs(clientX - other), 20), timeAt(other));
+    };
+    // A trackpad's pinch arrives as the wheel with Ctrl.
+    pane.onwheel = (event) => {
+      if (!event.ctrlKey && !event.metaKey) return;
+      event.preventDefault();
+      this.zoom(Math.exp(clamp(event.deltaY, -50, 50) / 100), timeAt(event.clientX));
+    };
+    pane.ondblclick = () => this.zoom(Infinity);
+  }
+
+  zoom(factor, about = (this.shown[0] + this.shown[1]) / 2) {
+    const [[start, end], total] = [this.shown, this.whole[1] - this.whole[0]];
+    const length = clamp((end - start) * factor, total / 200, total);
+    this.show(about - ((about - start) * length) / (end - start), length);
+  }
+
+  show(from, length) {
+    const start = clamp(from, this.whole[0], this.whole[1] - length);
+    if (start === this.shown[0] && start + length === this.shown[1]) return;
+    this.shown = [start, start + length];
+    for (const view of this.#views) view.model.x_range.setv({ start, end: start + length });
+    hideTips();
+  }
+}

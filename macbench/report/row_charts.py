@@ -1,0 +1,61 @@
+"""Charts with a named row for each figure. They repeat the tables' own rows and values."""
+
+from collections.abc import Iterator
+
+from macbench.core.conclusions import Gain, Ranking, Winner
+from macbench.core.metrics import DECODE, METRICS, OUTPUT, PREFILL, TTFT, Metric, named
+from macbench.core.summary import Interval, PointSummary, Summary
+from macbench.report import sides, views
+from macbench.report.chart import Chart, Dot, Rule, Series
+
+_TITLES = {
+    DECODE: "Decode speed",
+    PREFILL: "Prefill speed",
+    OUTPUT: "Output of all requests together",
+    TTFT: "TTFT, the median (shorter is better)",
+}
+
+
+def figures(summary: Summary) -> Iterator[Chart]:
+    """The headline's metric comes first."""
+    judged = (c.metric for c in summary.conclusions if isinstance(c, Winner | Ranking | Gain) and c.metric)
+    leading = named(next(judged, DECODE.name))
+    for metric in dict.fromkeys([leading, *_TITLES]):
+        series = {target.label: Series(target.label, target.label, [], line=False) for target in summary.targets}
+        for point in summary.points:
+            if value := metric.value(point):
+                series[point.label].dots.append(_dot(summary, point, metric, value))
+        title = _TITLES.get(metric, f"{metric.title[0].upper()}{metric.title[1:]} (less is better)")
+        if any(dot.low for own in series.values() for dot in own.dots):
+            title += ", with 95% intervals"
+        yield Chart(title=title, x=metric.unit or "Milliseconds", series=list(series.values()), rows=True)
+
+
+def _dot(summary: Summary, point: PointSummary, metric: Metric, value: float) -> Dot:
+    name, rate = views.row_name(summary, point), getattr(point, metric.name, None)
+    if not isinstance(rate, Interval):
+        return Dot(value, name, metric.show(value), point.valid)
+    return Dot(
+        value, name, views.with_spread(rate, point.token_counts == "estimated"), point.valid, rate.low, rate.high
+    )
+
+
+def ratios(summary: Summary) -> Iterator[Chart]:
+    """Only of two sides: the table of more has ranks, and no ratios."""
+    if len(summary.targets) != 2 or "tuning" in summary.questions:
+        return
+    a, b = (target.label for target in summary.targets)
+    dots = [
+        Dot(r.ratio, f"{METRICS[name].title}, {c.params.describe()}", sides.ratio_text(r), True, r.low, r.high)
+        for c in summary.comparisons
+        for name, r in c.metrics.items()
+        if r.ratio
+    ]
+    yield Chart(
+        title=f"{b} over {a}, with 95% intervals (more is better only for tok/s)",
+        x="Ratio",
+        series=[Series(b, b, dots, line=False)],
+        rows=True,
+        log_x=True,
+        rules=[Rule("equal", 1)],
+    )
