@@ -17,7 +17,7 @@ BROWSER = next(
 pytestmark = pytest.mark.skipif(not BROWSER, reason="Chromium is not installed")
 PHONE = {"viewport": {"width": 390, "height": 800}, "has_touch": True}
 RUNS = [*kinds.KINDS, "example"]
-WINDOWS = """() => Bokeh.index.roots.map(view => view.model.x_range).map(range => [range.start, range.end])"""
+WINDOWS = """() => Bokeh.documents.map(own => own.roots()[0].x_range).map(range => [range.start, range.end])"""
 
 
 @pytest.fixture(scope="module")
@@ -99,7 +99,7 @@ def test_filters_the_count_and_back_agree(visit, every_kind):
 
 
 def test_an_alias_and_its_id_are_one_model(visit, tmp_path):
-    folders = [kinds.make(tmp_path, "single", model=name) for name in ("qwen3-4b", "mlx-community/Qwen3-4B-4bit")]
+    folders = [kinds.make(tmp_path, "single", model=name) for name in ("qwen3-8b", "mlx-community/Qwen3-8B-4bit")]
     cli("report", *folders, "--output", tmp_path / "both.html")
     assert visit(tmp_path / "both.html").locator("[name=model] option").count() == 2  # the other is All
 
@@ -140,7 +140,7 @@ def test_a_line_answers_anywhere_along_it_and_on_a_tap(visit, every_kind):
             tip = glass.locator("output").bounding_box()
             assert tip["x"] >= 0 and tip["x"] + tip["width"] <= 390
             said.add(glass.locator("output").inner_text().rpartition(": ")[2])
-        assert answers <= said if answers else len(said) > 2 and all(text.endswith("tok/s") for text in said)
+        assert answers <= said if answers else len(said) > 2 and all(text.endswith("tokens/s") for text in said)
 
 
 def test_a_phone_shows_every_cell_without_a_swipe(visit, every_kind):
@@ -159,8 +159,8 @@ def test_a_phone_shows_every_cell_without_a_swipe(visit, every_kind):
 def test_bars_repeat_the_tables_and_terms_are_explained(visit, every_kind):
     for run in ("run", "two"):
         page = visit(every_kind, run)
-        cells = page.locator(".run:visible td").all_inner_texts()
-        bars = page.locator(".bar:visible b").all_inner_texts()
+        cells = [text.split(" ±")[0] for text in page.locator(".run:visible td").all_inner_texts()]
+        bars = [text.split(" ±")[0] for text in page.locator(".bar:visible b").all_inner_texts()]
         assert len(bars) > 8 and not [text for text in bars if text not in cells]
         terms = page.locator(".key:visible b").all_inner_texts()
         assert {"512→32", "TTFT", "Prefill", "Decode"} <= set(terms)
@@ -170,9 +170,9 @@ def test_a_hostile_name_or_error_stays_text(visit, tmp_path):
     hostile = "</script><script>alert(1)</script><img src=x onerror=alert(2)>$$x$$'\""
     with scripted(lambda body: [event(error=hostile)], model=hostile) as (url, _):
         single(url=url, name=hostile)
-    folder = macbench.load().path
+    folder, both = macbench.load().path, tmp_path / "both.html"
     page = visit(folder / "report.html")
     assert hostile in page.inner_text(".findings") and hostile in page.inner_text(".brand")
-    cli("report", folder, kinds.make(tmp_path, "soak", backend={hostile: kinds.engine(9)}), "--output", "both.html")
-    page = visit(folder.parent.parent / "both.html")
+    cli("report", folder, kinds.make(tmp_path, "soak", backend={hostile: kinds.engine(9)}), "--output", both)
+    page = visit(both)
     assert page.inner_text(".listing").count(hostile) >= 2 and not page.locator("img").count()

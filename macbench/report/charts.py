@@ -77,6 +77,15 @@ def _curves(summary: Summary) -> Iterator[Chart]:
     def load(point: PointSummary) -> float:
         return point.params.load
 
+    knees = [Rule("knee", curve.knee) for curve in summary.curves if curve.knee and len(groups) == 1]
+    yield Chart(
+        title="Throughput against load",
+        x=loads,
+        y="Tokens/s in all",
+        series=each(load, OUTPUT),
+        log_x=True,
+        rules=knees,
+    )
     rules = [
         Rule(f"SLO: {slo_name(name)} {millis(limit)}", 1e3 / limit)
         for name, limit in slo.items()
@@ -96,15 +105,6 @@ def _curves(summary: Summary) -> Iterator[Chart]:
         y="Tokens/s in all",
         series=trade,
         rules=rules,
-    )
-    knees = [Rule("knee", curve.knee) for curve in summary.curves if curve.knee and len(groups) == 1]
-    yield Chart(
-        title="Throughput against load",
-        x=loads,
-        y="Tokens/s in all",
-        series=each(load, OUTPUT),
-        log_x=True,
-        rules=knees,
     )
     waits = [key for key in slo if key.startswith(("ttft", "latency"))]
     for key in waits if any(key.startswith("ttft") for key in waits) else ["ttft_p50", *waits]:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from macbench.core.conclusions import Gain, Ranking, Winner
 from macbench.core.metrics import DECODE, METRICS, OUTPUT, PREFILL, TTFT, Metric, named
 from macbench.core.summary import Interval, PointSummary, Summary
-from macbench.report import sides, views
+from macbench.report import pick_tables, sides, views
 from macbench.report.chart import Chart, Dot, Rule, Series
 
 _TITLES = {
@@ -20,7 +20,8 @@ def figures(summary: Summary) -> Iterator[Chart]:
     """The headline's metric comes first."""
     judged = (c.metric for c in summary.conclusions if isinstance(c, Winner | Ranking | Gain) and c.metric)
     leading = named(next(judged, DECODE.name))
-    for metric in dict.fromkeys([leading, *_TITLES]):
+    others = [DECODE, PREFILL] if any(pick_tables.tables(summary)) else _TITLES  # those that the table has
+    for metric in dict.fromkeys([leading, *others]):
         series = {target.label: Series(target.label, target.label, [], line=False) for target in summary.targets}
         for point in summary.points:
             if value := metric.value(point):

@@ -25,7 +25,7 @@ def _run(analysis: Analysis, places: dict[str, int]) -> dict[str, object]:
         "findings": views.findings(summary),
         "skipped": list(views.skipped_lines(summary)),
         "tables": views.tables(summary),
-        "charts": charts.charts(analysis),
+        "charts": [chart for chart in charts.charts(analysis) if not chart.rows or len(bars.laid_out(chart).rows) > 1],
         "places": places,
         "provenance": list(views.provenance(summary)),
     }

@@ -44,11 +44,13 @@ class Row(NamedTuple):
 def rows(summaries: list[Summary]) -> list[Row]:
     """Like beside like, and the fastest of them first."""
 
-    def place(row: Row) -> tuple[bool, str, str, float]:
+    def place(row: Row) -> tuple[bool, str, int, float]:
         speed = (row.cells.get("Decode\ntok/s") or row.cells.get("Sustained\ntok/s") or BLANK).key
-        return not row.valid, row.tags["model"].lower(), row.cells["Workload"].text, -float(speed or 0)
+        return not row.valid, row.tags["model"].lower(), workloads.index(row.cells["Workload"]), -float(speed or 0)
 
-    return sorted((row for run, summary in enumerate(summaries, 1) for row in _rows(run, summary)), key=place)
+    found = [row for run, summary in enumerate(summaries, 1) for row in _rows(run, summary)]
+    workloads = [row.cells["Workload"] for row in found]
+    return sorted(found, key=place)
 
 
 def columns(found: list[Row]) -> list[str]:

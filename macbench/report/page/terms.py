@@ -6,7 +6,6 @@ _MEANINGS = {
     r"([\d,]+)→([\d,]+)": ("{0}", "{1} tokens of prompt, and {2} of answer"),
     r"\bsingle\b": ("Single", "one request at a time"),
     r"\bbatch ×(\d+)": ("Batch ×{1}", "{1} requests sent together"),
-    r"\bserver ×(\d+)": ("Server ×{1}", "{1} users, who each ask again when answered"),
     r"\b\d+ users\b": ("Users", "each asks again as soon as it is answered"),
     r"TTFT": ("TTFT", "the time to the first token"),
     r"(?i)\bprefill\b": ("Prefill", "reading the prompt"),
