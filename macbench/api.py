@@ -164,12 +164,18 @@ def measure(
     progress: Progress,
     yes: bool = False,
 ) -> tuple["Outcome", "Analysis"]:
-    from macbench.runner import execution
-    from macbench.telemetry.machine import identify
+    from macbench.runner.spawn import WorkerProcess
 
-    machine = identify()
-    plan, private, place = planned(kind, options, preset, config, out, resume, machine)
-    outcome = execution.execute(plan, private, machine, place, progress, resuming=bool(resume), yes=yes)
+    (first := WorkerProcess()).start()
+    try:
+        from macbench.runner import execution
+        from macbench.telemetry.machine import identify
+
+        machine = identify()
+        plan, private, place = planned(kind, options, preset, config, out, resume, machine)
+        outcome = execution.execute(plan, private, machine, place, progress, first, resuming=bool(resume), yes=yes)
+    finally:
+        first.stop()
     try:
         with opened(outcome.folder) as analysis:
             try:

@@ -8,7 +8,7 @@ import re
 import threading
 import time
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from itertools import count
 from pathlib import Path
@@ -51,9 +51,12 @@ class Trial:
     events: list[Event]
     telemetry: list[Telemetry]
     damaged_lines: int = 0
+    _by_kind: dict[type, list[Any]] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     def all(self, kind: type[T]) -> list[T]:
-        return [record for records in (self.events, self.telemetry) for record in records if isinstance(record, kind)]
+        if kind not in self._by_kind:
+            self._by_kind[kind] = [record for record in (*self.events, *self.telemetry) if isinstance(record, kind)]
+        return self._by_kind[kind].copy()
 
     def last(self, kind: type[T]) -> T | None:
         return next(reversed(self.all(kind)), None)

@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import resource
 import signal
 import threading
 import time
@@ -24,6 +23,7 @@ from macbench.planning import available
 from macbench.planning.secrets import Private
 from macbench.runner import ceiling, consent, provision, resume, serving
 from macbench.runner.rig import Rig
+from macbench.runner.spawn import WorkerProcess
 from macbench.runner.supervisor import supervise
 from macbench.runner.supplies import Supplies
 from macbench.telemetry.machine import versions
@@ -62,15 +62,6 @@ def stoppable() -> Iterator[None]:
     finally:
         for number, handler in previous.items():
             signal.signal(number, handler)
-
-
-def _allow_open_files() -> None:
-    """A Mac starts with 256, and each stream needs one. Its hard limit reads as infinite, but setting that fails."""
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    wanted = 10_240 if hard == resource.RLIM_INFINITY else min(hard, 10_240)
-    if soft != resource.RLIM_INFINITY and soft < wanted:
-        with contextlib.suppress(ValueError, OSError):
-            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
 
 
 def _is_local(target: Target, private: Private) -> bool:
@@ -127,12 +118,12 @@ def execute(
     machine: Machine,
     place: Path,
     progress: Progress,
+    first: WorkerProcess,
     resuming: bool = False,
     yes: bool = False,
 ) -> Outcome:
     """`place` is the folder to make the run in, or when `resuming` the run's own."""
     store.check_writable(place)
-    _allow_open_files()
     with stoppable(), contextlib.ExitStack() as stack:
         if resuming:
             stack.callback(os.close, store.lock(place))
@@ -167,7 +158,7 @@ def execute(
                 record.commands = serving.commands(supplies)
             outcome = Outcome(store.create(place, scrubbed(record)))
             stack.callback(os.close, store.lock(outcome.folder))
-        rig = Rig(outcome.folder, supplies, monitor, progress, at_rest)
+        rig = Rig(outcome.folder, supplies, monitor, progress, at_rest, first)
         try:
             supervise(rig, time.monotonic() - began)
             outcome.error = rig.bad_input if len(plan.targets) == 1 and not plan.walk else None

@@ -3,40 +3,27 @@
 import contextlib
 import os
 import select
-import subprocess
-import sys
 import time
 from collections.abc import Callable
-from typing import IO
 
 import msgspec
 
-from macbench.backends import gpu_driver
-from macbench.base.children import Child
 from macbench.base.errors import InputError, RunError
 from macbench.core.records import Event
+from macbench.runner.spawn import WorkerProcess
 from macbench.runner.worker.commands import Command, Failed, Ready
 
 _decoder = msgspec.json.Decoder(Event | Ready | Failed)
 _WAIT_S = 0.5
-_ENVIRONMENT = {"TOKENIZERS_PARALLELISM": "false", "HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
 
 
 class Link:
-    def __init__(self, log: IO[bytes], on_events: Callable[[list[Event]], None], on_wait: Callable[[], None]) -> None:
+    def __init__(
+        self, worker: WorkerProcess, on_events: Callable[[list[Event]], None], on_wait: Callable[[], None]
+    ) -> None:
         self._on_events, self._on_wait, self._rest = on_events, on_wait, b""
-        self._pipe, theirs = os.pipe()
-        try:
-            self._child = Child(
-                [sys.executable, "-P", "-m", "macbench.runner.worker.main", str(theirs)],
-                stdin=subprocess.PIPE,
-                stdout=log,
-                stderr=log,
-                pass_fds=[theirs],
-                env=gpu_driver.environment() | _ENVIRONMENT,
-            )
-        finally:
-            os.close(theirs)
+        self._worker, self._child = worker, worker.start()
+        self._pipe = worker.pipe
         self.pid = self._child.process.pid
 
     def call(self, order: Command, patience_s: float) -> None:
@@ -83,14 +70,10 @@ class Link:
 
     def close(self) -> None:
         """Let the worker hand over what it still holds, then end it."""
-        assert self._child.process.stdin
         try:
             self._child.process.terminate()
             deadline = time.monotonic() + 2
             while select.select([self._pipe], [], [], max(deadline - time.monotonic(), 0))[0] and not self._read():
                 pass
         finally:
-            self._child.stop(patience_s=0.2)
-            os.close(self._pipe)
-            with contextlib.suppress(BrokenPipeError):
-                self._child.process.stdin.close()
+            self._worker.stop()

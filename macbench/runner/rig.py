@@ -8,6 +8,7 @@ from macbench.runner.ledger import Ledger
 from macbench.runner.pacer import Pacer
 from macbench.runner.provision import Provision
 from macbench.runner.recorder import Recorder
+from macbench.runner.spawn import WorkerProcess
 from macbench.runner.supplies import Supplies
 from macbench.runner.visit import Visit
 from macbench.telemetry.heat import Heat
@@ -15,18 +16,28 @@ from macbench.telemetry.monitor import Monitor
 
 
 class Rig:
-    def __init__(self, folder: Path, supplies: Supplies, monitor: Monitor, progress: Progress, at_rest: Heat) -> None:
+    def __init__(
+        self,
+        folder: Path,
+        supplies: Supplies,
+        monitor: Monitor,
+        progress: Progress,
+        at_rest: Heat,
+        first: WorkerProcess,
+    ) -> None:
         self.folder, self.supplies, self.monitor, self.progress = folder, supplies, monitor, progress
         self.plan, self.ledger = supplies.plan, Ledger(folder)
         self.recorder = Recorder(folder, supplies.private.secrets, progress)
         self.pacer = Pacer(self.plan, monitor, self.recorder, progress, at_rest)
+        self._next_worker = first
         self.visit: Visit | None = None
         self.bad_input: InputError | None = None
 
     def arrive(self, provision: Provision) -> Visit:
         self.leave()
         self.monitor.before_load()
-        self.visit = visit = Visit(provision, self.recorder.store, self.pacer.on_wait)
+        worker, self._next_worker = self._next_worker, WorkerProcess()
+        self.visit = visit = Visit(provision, worker, self.recorder.store, self.pacer.on_wait)
         visit.open(self.supplies)
         self.monitor.watch(visit.engine_pid, loaded_by_us=not provision.server)
         visit.load()

@@ -1,7 +1,6 @@
 """A visit: one target kept loaded for one or more trials."""
 
 import contextlib
-import tempfile
 from collections.abc import Callable
 from urllib.parse import urlsplit
 
@@ -12,6 +11,7 @@ from macbench.core.records import Event, Noted, Prepared
 from macbench.runner.hosting import Found, Host, Launched
 from macbench.runner.link import Link
 from macbench.runner.provision import Provision
+from macbench.runner.spawn import WorkerProcess
 from macbench.runner.supplies import Supplies
 from macbench.runner.worker.commands import Command, Load
 from macbench.telemetry import machine as machines
@@ -24,7 +24,11 @@ _LOG_TAIL_BYTES = 32_000
 
 class Visit:
     def __init__(
-        self, provision: Provision, on_events: Callable[[list[Event]], None], on_wait: Callable[[], None]
+        self,
+        provision: Provision,
+        worker: WorkerProcess,
+        on_events: Callable[[list[Event]], None],
+        on_wait: Callable[[], None],
     ) -> None:
         self.provision = provision
         self.local = provision.local
@@ -32,7 +36,8 @@ class Visit:
         self._host: Host | None = None
         self._on_events, self._on_wait = on_events, on_wait
         self._stack = contextlib.ExitStack()
-        self._log, self._log_read = tempfile.TemporaryFile("a+b"), 0  # noqa: SIM115
+        self._stack.callback(worker.stop)
+        self._worker, self._log, self._log_read = worker, worker.log, 0
 
     def open(self, supplies: Supplies) -> None:
         plan, private, machine = supplies.plan, supplies.private, supplies.machine
@@ -59,7 +64,7 @@ class Visit:
             self._host = Found(provision.server, supplies, self.local, self._stack)
         elif provision.spec.profile:
             self._launch(job, supplies)
-        self._link = Link(self._log, self._receive, self._on_wait)
+        self._link = Link(self._worker, self._receive, self._on_wait)
         self._stack.callback(self._link.close)
         if not job.server:
             self.engine_pid = self._link.pid
@@ -113,6 +118,3 @@ class Visit:
 
     def close(self) -> None:
         self._stack.close()
-
-    def __del__(self) -> None:
-        self._log.close()

@@ -132,7 +132,7 @@ async function drawShown() {
   document.body.dataset.drawn = "yes";
 }
 
-Bokeh.set_log_level("warn");
+window.Bokeh?.set_log_level("warn");
 addEventListener("hashchange", drawShown);
 matchMedia("(prefers-color-scheme: dark)").addEventListener("change", () => {
   for (const run of document.querySelectorAll(".run")) delete run.dataset.drawn;

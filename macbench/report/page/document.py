@@ -1,10 +1,10 @@
 """Fills the page's template."""
 
+from importlib.util import find_spec
 from pathlib import Path
 
 import jinja2
 import msgspec
-from bokeh.resources import Resources
 
 from macbench.analysis.run import Analysis
 from macbench.base.text import printable
@@ -12,6 +12,14 @@ from macbench.report import charts, palette, views, wording
 from macbench.report.page import bars, listing, terms
 
 _HERE = Path(__file__).parent
+
+
+def _library() -> str:
+    """BokehJS, read from its package without the import, which would cost more time and memory than the whole page."""
+    package = find_spec("bokeh")
+    assert package and package.origin
+    folder = Path(package.origin).parent / "server" / "static" / "js"
+    return "\n".join((folder / name).read_text("utf-8") for name in ("bokeh.min.js", "bokeh-api.min.js"))
 
 
 def _run(analysis: Analysis, places: dict[str, int]) -> dict[str, object]:
@@ -36,6 +44,7 @@ def render(analyses: list[Analysis]) -> str:
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(_HERE),
         autoescape=True,
+        optimized=False,  # which takes longer than the one rendering that it would speed up
         trim_blocks=True,
         lstrip_blocks=True,
         finalize=lambda value: printable(value) if type(value) is str else value,
@@ -46,5 +55,5 @@ def render(analyses: list[Analysis]) -> str:
         runs=[_run(*entry) for entry in zip(analyses, palette.places(summaries), strict=True)],
         rows=listing.rows(summaries) if len(summaries) > 1 else [],
         files={name: (_HERE / name).read_text("utf-8") for name in ("page.css", "listing.js", "charts.js", "hands.js")},
-        library="\n".join(Resources(mode="inline", minified=True, components=["bokeh", "bokeh-api"]).js_raw),
+        library=_library,
     )

@@ -18,7 +18,7 @@ from macbench.models.tokenizer import Tokenizer
 DEFAULT_TOKENS_PER_WORD = 1.2
 _DEFAULT_TOKENS_PER_BYTE = 1 / 3  # one for each Han character
 _LONGEST_WORD = 30
-_BEYOND_LATIN = re.compile("[\u0370-\u1fff\u2e80-\U0010ffff]")
+_BEYOND_LATIN = re.compile("[^\x00-\u036f\u2000-\u2e7f]")
 
 
 def user(text: str) -> list[Message]:
