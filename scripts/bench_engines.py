@@ -1,4 +1,4 @@
-"""Single-stream decode through macbench, against a bare loop on each engine and the engines' own benchmarks.
+"""Single-stream decode through macbench: against bare loops on a tiny model, then against the engines' own benchmarks.
 
     .venv/bin/python scripts/bench_engines.py [--model MODEL] [--rounds N] [--llama-bench PATH]
 
@@ -35,6 +35,9 @@ from macbench.workloads.arrivals import Users
 from macbench.workloads.controller import Controller
 from macbench.workloads.journal import Journal
 
+sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
+import tiny
+
 PROMPT, TOKENS = list(range(1000, 1016)), 32
 
 
@@ -69,15 +72,42 @@ def bare_llama(backend: llama_cpp.LlamaCpp) -> float:
     return rate(stamps)
 
 
-def interleave(name: str, theirs: Callable[[], float], ours: Callable[[], float], rounds: int) -> None:
-    pairs = [(ours(), theirs())[::-1] if n % 2 else (theirs(), ours()) for n in range(rounds + 2)][2:]
-    a, b = zip(*pairs, strict=True)
+def alternated(theirs: Callable[[], float], ours: Callable[[], float], rounds: int) -> list[tuple[float, float]]:
+    return [(ours(), theirs())[::-1] if n % 2 else (theirs(), ours()) for n in range(rounds + 2)][2:]
+
+
+def added(name: str, bare: Callable[[], float], ours: Callable[[], float], rounds: int) -> None:
+    """The median of the pairs' differences, with the interval that their order statistics give."""
+    times_ms = 1e3 / np.array(alternated(bare, ours, rounds))
+    reach = 0.98 / rounds**0.5
+    low, middle, high = np.quantile(times_ms[:, 1] - times_ms[:, 0], [0.5 - reach, 0.5, 0.5 + reach])
+    a, b = np.median(times_ms, axis=0)
+    print(f"| {name} | {a:.3f} | {b:.3f} | {middle:.3f} ({low:.3f} to {high:.3f}) |", flush=True)
+
+
+def ratio(name: str, theirs: Callable[[], float], ours: Callable[[], float], rounds: int) -> None:
+    a, b = zip(*alternated(theirs, ours, rounds), strict=True)
     estimate = stats.paired_ratio(a, b, [n % 2 == 1 for n in range(rounds)])
     low, high = estimate.bounds() or (0, 0)
     print(
         f"| {name} | {median(a):.1f} | {median(b):.1f} | {np.exp(estimate.log):.3f} ({low:.3f} to {high:.3f}) |",
         flush=True,
     )
+
+
+def as_gguf(folder: Path) -> Path:
+    return build.build(describe.describe(folder), "gguf", "Q8_0", False, lambda _: None)
+
+
+def bare_loops(folder: Path, rounds: int) -> None:
+    on_mlx = mlx.Mlx(folder, EngineSettings(), set(), 0, None)
+    on_llama = llama_cpp.LlamaCpp(as_gguf(folder), EngineSettings(), set(), 0, None)
+    for backend in (on_mlx, on_llama):
+        backend.prepare(1, len(PROMPT) + TOKENS)
+    print("| Bare loop | Its ms a token | macbench's | Added (95% interval) |\n|---|--:|--:|--:|")
+    added("`generate_step`", lambda: bare_mlx(on_mlx), lambda: harnessed(on_mlx), rounds)
+    added("`llama_decode`", lambda: bare_llama(on_llama), lambda: harnessed(on_llama), rounds)
+    on_llama.close()  # on Metal, llama.cpp aborts at exit if a model is still loaded
 
 
 def whole_product(model: Path) -> float:
@@ -110,35 +140,26 @@ def mlx_benchmark(folder: Path) -> float:
     return float(re.findall(r"generation_tps=([\d.]+)", subprocess.check_output(command, text=True))[-1])
 
 
-def llama_bench(program: str, file: Path, threads: int) -> float:
-    command = f"{program} -m {file} -p 0 -n {TOKENS} -d {len(PROMPT)} -r 3 -t {threads} -fa auto -o json"
+def llama_bench(program: str, file: Path) -> float:
+    command = f"{program} -m {file} -p 0 -n {TOKENS} -d {len(PROMPT)} -r 3 -fa auto -o json"
     return json.loads(subprocess.check_output(command.split(), stderr=subprocess.DEVNULL))[0]["avg_ts"]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
-    parser.add_argument("--rounds", type=int, default=40)
+    parser.add_argument("--rounds", type=int, default=400, help="pairs on the tiny model")
     parser.add_argument("--llama-bench")
     options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        tiny.make(small := Path(scratch, "tiny"), "llama")
+        bare_loops(small, options.rounds)
     folder = hub.fetch(hub.locate(options.model))
-    file = build.build(describe.describe(folder), "gguf", "Q8_0", False, print)
-    on_mlx, on_llama = (
-        mlx.Mlx(folder, EngineSettings(), set(), 0, None),
-        llama_cpp.LlamaCpp(file, EngineSettings(), set(), 0, None),
-    )
-    for backend in (on_mlx, on_llama):
-        backend.prepare(1, len(PROMPT) + TOKENS)
-    print("| Against | Theirs, tokens/s | macbench, tokens/s | Ratio (95% interval) |\n|---|--:|--:|--:|")
-    interleave("bare `generate_step`", lambda: bare_mlx(on_mlx), lambda: harnessed(on_mlx), options.rounds)
-    interleave("bare `llama_decode`", lambda: bare_llama(on_llama), lambda: harnessed(on_llama), 5 * options.rounds)
-    interleave("`mlx_lm.benchmark`", lambda: mlx_benchmark(folder), lambda: whole_product(folder), 6)
+    print("\n| Against | Theirs, tokens/s | macbench, tokens/s | Ratio (95% interval) |\n|---|--:|--:|--:|")
+    ratio("`mlx_lm.benchmark`", lambda: mlx_benchmark(folder), lambda: whole_product(folder), 6)
     if options.llama_bench:
-        threads = on_llama.describe().settings["threads"]
-        interleave(
-            "`llama-bench`", lambda: llama_bench(options.llama_bench, file, threads), lambda: whole_product(file), 20
-        )
-    on_llama.close()  # on Metal, llama.cpp aborts at exit if a model is still loaded
+        file = as_gguf(folder)
+        ratio("`llama-bench`", lambda: llama_bench(options.llama_bench, file), lambda: whole_product(file), 20)
 
 
 if __name__ == "__main__":

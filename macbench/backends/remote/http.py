@@ -79,13 +79,14 @@ class Http(Polled):
         return msgspec.structs.replace(self._info, settings=self._info.settings | {"request": fields})
 
     def expect(self, requests: int) -> None:
-        """Connect ahead, one at a time: connecting is not the model's work, and a burst overflows a short backlog."""
+        """Connect ahead, a few at a time: connecting is not the model's work, and a burst overflows a short backlog."""
 
         async def top_up() -> None:
             await asyncio.sleep(0)  # to notice connections that have been closed
             self._drop_stale()
             while len(self._idle) < requests and await self._open_idle():
-                time.sleep(0.001 if requests <= 128 else 0)
+                # mlx_lm.server's backlog is five.
+                time.sleep(0.001 if requests <= 128 and not len(self._idle) % 3 else 0)
             for connection in self._idle:
                 connection.detach()
 
