@@ -122,7 +122,7 @@ def main() -> None:
     print("| Client | TTFT error, p50 | CPU per token | Memory | Time outside the load |\n|---|--:|--:|--:|--:|")
     for name, runs in rows.items():
         print(
-            "| {} | {:.1f} ms | {:.0f} µs | {:,.0f} MB | {:.1f} s |".format(name, *map(median, zip(*runs, strict=True)))
+            "| {} | {:.2f} ms | {:.0f} µs | {:,.0f} MB | {:.2f} s |".format(name, *map(median, zip(*runs, strict=True)))
         )
     print(f"\n--help: {median(help_s() for _ in range(9)):.2f} s")
     print(f"Sampler and live display: {watching_share():.2%} of a core")

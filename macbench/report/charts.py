@@ -200,7 +200,7 @@ def _power(analysis: Analysis) -> Iterator[Chart]:
     longest_s = min(max((measured.seconds for _, measured in drawn), default=0), _MOST_POWER_S)
     for point, measured in drawn:
         power, end = measured.power, min(measured.seconds, longest_s)
-        watts = (power.joules() / power.seconds).tolist()
+        watts = power.watts.tolist()
         dots = [
             Dot(t, level, f"{t:.2f} s: {figure(level)} W", point.valid)
             for start, stop, level in zip(power.starts.tolist(), power.ends.tolist(), watts, strict=True)

@@ -46,7 +46,7 @@ def _sensor(mean: Callable[[Measured, Span], float | None]) -> Callable[[Measure
 def _watts(measured: Measured, span: Span) -> float | None:
     power = measured.power
     inside = power.overlap(*span)
-    return float(power.joules() / power.seconds @ inside / inside.sum()) if inside.any() else None
+    return float(power.watts @ inside / inside.sum()) if inside.any() else None
 
 
 _STRIPS = {

@@ -32,7 +32,7 @@ def idle(measured: Measured) -> Idle | None:
     start, end, power = measured.mark("idle_start"), measured.mark("idle_end"), measured.power
     if start is None or end is None or (inside := (power.starts >= start) & (power.ends <= end)).sum() < 4:
         return None
-    watts = (power.joules() / power.seconds)[inside]
+    watts = power.watts[inside]
     # A resting chip draws a fraction of a watt, and a share of that is too fine a test on its own.
     steady = watts.std() <= max(0.1 * watts.mean(), 0.3)
     rails = {rail: (power.joules(rail) / power.seconds)[inside] for rail in RAILS}

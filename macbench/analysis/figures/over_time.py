@@ -52,15 +52,14 @@ def stalls(measured: Measured) -> list[Span]:
     answered = [exchange for exchange in measured.requests if len(exchange.t_ns)]
     if not answered:
         return []
-    times = (np.concatenate([exchange.t_ns for exchange in answered]) - measured.start_ns) / 1e9
-    times = np.unique([0, *times, measured.seconds])
     alike = repeats.grouped(answered).values() if measured.trial.record.point.is_played else [answered]
     longest_ms = max(median_low(exchange.ttft_ms or 0 for exchange in own) for own in alike)
     usual_s = max(3 * longest_ms, 10 * _usual_gap_ms(answered)) / 1e3
-    waited_s = measured.busy.within(times[:-1], times[1:])
-    late = np.flatnonzero(waited_s > max(usual_s, _SHORTEST_STALL_S))
-    late = late[waited_s[late] > 3 * _recent_waits_s(measured, answered, times[late + 1])]
-    return Spans((float(times[index + 1] - waited_s[index]), float(times[index + 1])) for index in late).pairs
+    least_s = max(usual_s, _SHORTEST_STALL_S)
+    starts, ends = measured.silences
+    waited_s = measured.busy.within(starts, ends)
+    late = (waited_s > least_s) & (waited_s > 3 * _recent_waits_s(measured, answered, ends))
+    return Spans(zip((ends - waited_s)[late].tolist(), ends[late].tolist(), strict=True)).pairs
 
 
 def _recent_waits_s(measured: Measured, answered: list[Exchange], times: Floats) -> Floats:

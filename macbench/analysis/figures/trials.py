@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from statistics import median
 
+import numpy as np
 from msgspec.structs import replace
 
 from macbench.analysis.figures import windows
@@ -12,6 +13,7 @@ from macbench.analysis.figures.spans import Spans
 from macbench.analysis.figures.windows import Windows
 from macbench.analysis.figures.witnesses import held
 from macbench.analysis.figures.witnesses.assemble import exchanges
+from macbench.base.stats import Floats
 from macbench.core import codes
 from macbench.core.records import Conditions, Mark, Noted, Power, Prepared, Reading, Sizing
 from macbench.core.store import Trial
@@ -53,6 +55,14 @@ class Measured:
     def seconds(self) -> float:
         """The measured window: from the first request's due time to the end of the last."""
         return self.at(max((exchange.end_ns for exchange in self.requests if exchange.done), default=self.start_ns))
+
+    @cached_property
+    def silences(self) -> tuple[Floats, Floats]:
+        """The starts and ends of the stretches of over a second in which no stream moved."""
+        times = (np.concatenate([exchange.t_ns for exchange in self.requests]) - self.start_ns) / 1e9
+        times = np.sort(np.append(times, [0, self.seconds]))
+        gaps = np.flatnonzero(np.diff(times) > 1)
+        return times[gaps], times[gaps + 1]
 
     def at(self, t_ns: int) -> float:
         return (t_ns - self.start_ns) / 1e9

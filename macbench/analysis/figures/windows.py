@@ -1,6 +1,7 @@
 """A power source's samples, placed on the trial's clock."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -25,6 +26,10 @@ class Windows:
     @property
     def seconds(self) -> Floats:
         return self.ends - self.starts
+
+    @cached_property
+    def watts(self) -> Floats:
+        return self.joules() / self.seconds
 
     def joules(self, *rails: str) -> Floats:
         return np.array(

@@ -167,8 +167,8 @@ class _Feed:
         self.taken += len(text := self._file.read(size))
         if self.taken > MAX_RECORD_CHARACTERS:
             raise _too_long(self._path)
-        # These marks come of joining files.
-        return re.sub("(?m)^\ufeff|[\x1a\0]", " ", text).encode()
+        # These marks come of joining files. A regular expression would take longer over them than the parser does.
+        return f"\n{text}".replace("\n\ufeff", "\n ").replace("\x1a", " ").replace("\0", " ")[1:].encode()
 
 
 def _json_stream(file: TextIO, path: Path, in_array: bool) -> Iterator[Any]:
