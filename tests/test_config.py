@@ -166,7 +166,8 @@ def test_bad_input_gets_one_line_and_leaves_no_run(tiny_model, tmp_path):
         ("--prompt-tokens", "0"): (2, "from 1 to"),
         ("--requests", "-3"): (2, "from 1 to"),
         ("--backend", "olama"): (2, "Did you mean ollama?"),
-        (tiny_model(), "--prompt-tokens", "4k"): (2, "beyond the context of 2,048"),
+        (tiny_model(), "--prompt-tokens", "4k"): (2, "beyond the context of 2,048. Lower --prompt-tokens."),
+        (tiny_model(), "--turns", "20", "--tool-tokens", "2k"): (2, "Lower --turns or --tool-tokens"),
         ("--out", tmp_path / "file" / "x"): (2, "Cannot write"),
         ("--url", f"127.0.0.1:{port}"): (1, "connection refused"),
     }

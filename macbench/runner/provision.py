@@ -59,7 +59,7 @@ class Provision:
         """Why a point cannot be run, if it cannot."""
         tokens = tokens_of(point)
         if self.context_tokens and tokens > self.context_tokens:
-            return beyond_context(tokens, self.context_tokens)
+            return beyond_context(point, tokens, self.context_tokens)
         if self.weights:
             engine = self.target.engine
             cache = (self.weights.cache_bytes(tokens, engine.kv_type) or 0) * engine.slots_for(point)
@@ -186,9 +186,9 @@ def _inspect(provision: Provision, url: str, headers: dict[str, str], timeout_s:
 
 
 def _refuse_beyond_context(plan: Plan, provision: Provision) -> None:
-    longest = max(map(tokens_of, provision.target.points))
-    if provision.context_tokens and longest > provision.context_tokens and not plan.is_matrix and not plan.walk:
-        raise InputError(beyond_context(longest, provision.context_tokens))
+    longest, context_tokens = max(provision.target.points, key=tokens_of), provision.context_tokens
+    if context_tokens and tokens_of(longest) > context_tokens and not plan.is_matrix and not plan.walk:
+        raise InputError(beyond_context(longest, tokens_of(longest), context_tokens))
 
 
 def fetch(plan: Plan, provision: Provision, machine: Machine, progress: Progress) -> None:

@@ -74,7 +74,7 @@ def script(point: Point, prompts: Prompts, items: list[Item], round_index: int, 
     sized = chain(ready, (_from_item(point, prompts, item) for item in (items if spare else [])))
     longest = max(request.prompt_tokens + request.max_tokens for request in sized)
     if context_tokens and longest > context_tokens:
-        raise InputError(beyond_context(longest, context_tokens))
+        raise InputError(beyond_context(point, longest, context_tokens))
     return Script(chain(ready, source), longest + spare, primers, findings)
 
 
@@ -116,7 +116,7 @@ def _played(
     if context_tokens and max(sizes) > context_tokens:
         fit = next(index for index, size in enumerate(sizes) if size > context_tokens)
         if point.turns:
-            raise InputError(beyond_context(max(sizes), context_tokens))
+            raise InputError(beyond_context(point, max(sizes), context_tokens))
         problem = f"The replay needs a context of {max(sizes):,} tokens, and there are {context_tokens:,}."
         if not fit or not point.duration_s:
             shorter = f", or play the first {fit} with --requests {fit}" if fit else ""
@@ -147,8 +147,16 @@ def _tools_unread(sizer: PromptSizer, items: list[Item]) -> Iterator[Finding]:
     yield codes.TEXT_UNSENT.of(message, "Use a model that can call tools.", level=level)
 
 
-def beyond_context(tokens: int, context_tokens: int) -> str:
-    return f"Prompt and answer take {tokens:,} tokens, beyond the context of {context_tokens:,}. Lower --prompt-tokens."
+def beyond_context(point: Point, tokens: int, context_tokens: int) -> str:
+    sizes = {
+        "--turns": point.turns,
+        "--tool-tokens": point.tool_tokens,
+        "--depth": point.depth,
+        "--prompt-tokens": True,
+        "--output-tokens": (point.output_tokens or 0) > context_tokens / 2,
+    }
+    flags = " or ".join(flag for flag, counts in sizes.items() if counts)
+    return f"Prompt and answer take {tokens:,} tokens, beyond the context of {context_tokens:,}. Lower {flags}."
 
 
 def _from_item(point: Point, prompts: Prompts, item: Item) -> Request:
