@@ -211,7 +211,8 @@ def test_a_report_on_standard_output_holds_no_home(monkeypatch):
 
 
 def test_an_interrupt_while_importing_gives_no_traceback():
-    script = """import os, runpy, sys
+    script = """import os, runpy, signal, sys
+signal.signal(2, signal.default_int_handler)  # a background job inherits it ignored
 sys.addaudithook(lambda event, details: event == "import" and details[0] == "click" and os.kill(os.getpid(), 2))
 runpy.run_module("macbench", run_name="__main__")"""
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
