@@ -223,6 +223,22 @@ def test_an_estimate_does_not_pass_a_lower_bound_for_the_capacity(tmp_path):
     assert [estimate[load]["machines_needed"] for load in ("expected", "peak")] == [1, None]
 
 
+def test_an_estimate_does_not_take_an_offered_rate_for_a_served_one(tmp_path):
+    """Sixteen slots and 30 s an answer serve 0.53 a second. Each trial's arrivals end before its first answer does."""
+
+    def estimate(*loads):
+        points = [replace(ONE, scenario="server", concurrency=None, rate=rate, requests=n) for rate, n in loads]
+        folder = simulate(tmp_path, points, lambda: VirtualBackend(1500, 1500, slots=16), kind="sweep")
+        return json.loads(command("estimate", folder, "--rate", 1, "--json").stdout)
+
+    short = estimate((1, 8), (2, 16))
+    assert short["capacity_bound"] == "at_least" and 0.3 < short["capacity_rps"] <= 16 / 30
+    assert short["expected"]["latency_ms"] is None and short["expected"]["machines_needed"] is None
+    queued = estimate((1, 8), (8, 48))
+    assert queued["capacity_bound"] == "exact" and queued["capacity_rps"] == pytest.approx(16 / 30, rel=0.1)
+    assert queued["expected"]["machines_needed"] == 3
+
+
 @pytest.mark.parametrize("server", [False, True])
 def test_a_batch_served_one_by_one_is_no_batch(run, server):
     batch = [replace(ONE, scenario="batch", concurrency=8, requests=8)]

@@ -48,6 +48,13 @@ def test_queueing_counts_from_when_a_request_was_due(tmp_path):
     assert "overloaded" in codes(point) and point["slo_met"] is False
 
 
+@pytest.mark.parametrize(("requests", "queued"), [(16, False), (27, True), (30, True), (33, True), (37, True)])
+def test_a_queue_that_is_served_in_waves_is_an_overload(tmp_path, requests, queued):
+    burst = Point(scenario="server", concurrency=None, rate=4, requests=requests, **SIZES)
+    point = point_of(tmp_path, burst, backend=lambda: VirtualBackend(tpot_ms=2990, slots=16))
+    assert ("overloaded" in codes(point)) == queued
+
+
 def test_poisson_arrivals_have_the_asked_rate_and_repeat_with_their_seed(tmp_path):
     load = Point(scenario="server", concurrency=None, rate=20, duration_s=100, **SIZES)
     first, second = (macbench.load(simulate(tmp_path, [load])).requests()["due_s"] for _ in range(2))

@@ -71,7 +71,7 @@ def _course(soak: Soak) -> str:
     if soak.doubt == "too_few_figures":
         return f"{speed} was {ends}; {length} gave too few figures to tell whether it held."
     if soak.doubt == "uneven" and soak.range_tps:
-        ends += f", ranging from {figure(soak.range_tps[0])} to {figure(soak.range_tps[1])}"
+        ends += f", its tenths ranging from {figure(soak.range_tps[0])} to {figure(soak.range_tps[1])}"
     return f"{speed} {_DOUBTS[soak.doubt or 'uneven'].format(length)}: {ends}."
 
 

@@ -179,26 +179,41 @@ class _Queue:
         )
 
 
+def _served_rps(point: PointSummary) -> float:
+    return point.request_rate.value if point.request_rate else 0
+
+
+def _settled(point: PointSummary) -> bool:
+    """Whether the trials far outlasted a request. Shorter ones end before they show that the server keeps up."""
+    latency_s = point.latency_ms.mean / 1e3 if point.latency_ms else 0
+    return latency_s * _served_rps(point) <= point.requests.completed / len(point.trials) / 3
+
+
 class _Interpolated:
     def __init__(self, points: list[PointSummary], scales: tuple[float, float], findings: list[Finding]) -> None:
-        stable = [point for point in points if not codes.OVERLOADED.among(point.findings)]
-        if not stable:
+        calm = [point for point in points if not codes.OVERLOADED.among(point.findings)]
+        if not calm:
             raise InputError("Every rate in this run overloaded the server. Sweep lower rates.")
+        stable = [point for point in calm if _settled(point)]
         self._first, self._rest = _times_s(stable, scales)
-        slowdown = float((self._first + self._rest)[0] / sum(_times_s(stable, (1, 1)))[0])  # type: ignore[index]
+        slowdown = float(np.sum(_times_s(calm[:1], scales)) / np.sum(_times_s(calm[:1], (1, 1))))
         self._rates = np.array([point.params.load for point in stable]) / slowdown
-        saturated = [p.request_rate.value for p in points if p not in stable and p.request_rate]
-        self.capacity_rps = max(float(self._rates[-1]), max(saturated, default=0) / slowdown)
-        self._findings, self.saturated = findings, bool(saturated)
-        if not saturated:
-            findings.append(
-                codes.CAPACITY_UNKNOWN.of("No measured rate overloaded the server, so its capacity is at least this.")
-            )
+        # A rate that was only offered says nothing of capacity.
+        self.capacity_rps = max(p.params.load if p in stable else _served_rps(p) for p in points) / slowdown
+        self._findings, self.saturated = findings, len(calm) < len(points)
+        if short := [f"{point.params.load:g}" for point in calm if point not in stable]:
+            message = f"The trials at {', '.join(short)} a second were too short to show that the server kept up."
+            findings.append(codes.EXTRAPOLATED.of(message, "Raise --duration."))
+        if not self.saturated:
+            message = "No measured rate was seen to overload the server, so its capacity is at least this."
+            findings.append(codes.CAPACITY_UNKNOWN.of(message))
 
     def at(self, rate: float) -> LoadEstimate:
-        if not self._rates[0] <= rate <= self._rates[-1]:
-            self._findings.append(codes.EXTRAPOLATED.of(f"{rate:g} requests a second is outside the measured rates."))
-        if rate > self._rates[-1]:
+        kept_up = rate <= self._rates.max(initial=0)
+        if not kept_up or rate < self._rates[0]:
+            message = f"{rate:g} requests a second is outside the rates at which the server kept up."
+            self._findings.append(codes.EXTRAPOLATED.of(message))
+        if not kept_up:
             return _result(rate, self.capacity_rps, None)
         first, rest = (float(np.interp(rate, self._rates, times)) for times in (self._first, self._rest))
         return _result(rate, self.capacity_rps, (first, first + rest, max(first - self._first.min(), 0)))

@@ -49,7 +49,8 @@ def overloaded(measured: Measured) -> bool:
         return False
     early, middle, late = (median(part) for part in (waits[:third], waits[third:-third], waits[-third:]))
     span_ms = (measured.completed[-1].sent.due_ns - measured.start_ns) / 1e6
-    return early < middle < late and late > 1.5 * early and late - early > 0.1 * span_ms
+    # A server with many slots answers in waves, so two thirds may wait alike. The rise must then be far larger.
+    return late > 1.5 * early and late - early > (0.1 if early < middle < late else 1) * span_ms
 
 
 def overload(point: Point, trials: list[Measured]) -> Iterator[Finding]:
