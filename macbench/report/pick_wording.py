@@ -41,9 +41,8 @@ def ranking(result: Ranking, summary: Summary) -> Said:
     if result.passed_over:
         costs = listed([f"{label} (KL {standings[label].kl:.3f})" for label in result.passed_over])
         verb = "cost" if result.passed_over[1:] else "costs"
-        sentences.append(
-            f"{costs} measured better, but {verb} more quality than its KL of {standings[result.pick].kl:.3f}."
-        )
+        picked = f"{result.pick} (KL {standings[result.pick].kl:.3f})"
+        sentences.append(f"{costs} measured better, but {verb} more quality than {picked}.")
     if not result.quality_weighed:
         sentences.append("Quality is not known for every side, so it played no part.")
     if result.state == "undetermined":
@@ -80,7 +79,7 @@ def gain(result: Gain, who: str, summary: Summary) -> Said:
         f"{metric.noun} {change}, {evidence}."
     )
     if doubt:
-        sentence += " A longer --budget may show a smaller gain."
+        sentence += " A gain is not ruled out; a longer --budget may settle it."
     return Said(sentence, (Tile("Defaults", f"no gain shown in {metric.noun}", settled=False),))
 
 

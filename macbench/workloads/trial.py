@@ -142,7 +142,8 @@ def _tools_unread(sizer: PromptSizer, items: list[Item]) -> Iterator[Finding]:
         return
     read = sum(len(message.content.encode()) for item in items for message in item.messages)
     share = 1 - read / sum(item.size_bytes for item in items)
-    message = f"The chat template leaves out `tools` and `tool_calls`, which are {share:.0%} of the text."
+    amount = f"{share:.0%}" if share >= 0.01 else "under 1%"
+    message = f"The chat template leaves out `tools` and `tool_calls`, which are {amount} of the text."
     level: Level = "warning" if share > _UNREAD_SHARE else "note"
     yield codes.TEXT_UNSENT.of(message, "Use a model that can call tools.", level=level)
 
