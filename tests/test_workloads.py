@@ -296,3 +296,4 @@ def test_a_bench360_file_runs(tiny_model, tmp_path):
         "rougel",
         "execution_match",
     ]
+    assert "ROUGE-L on summarization" in " ".join(summary["answer"])

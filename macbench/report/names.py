@@ -54,7 +54,7 @@ def system(target: TargetSummary) -> str:
 
 
 def scoring(metric: str) -> str:
-    spelt = {"f1": "F1", "rougeL": "ROUGE-L", "rouge1": "ROUGE-1", "rouge2": "ROUGE-2"}
+    spelt = {"f1": "F1", "rougel": "ROUGE-L", "rouge1": "ROUGE-1", "rouge2": "ROUGE-2"}
     return spelt.get(metric, metric.replace("_", " "))
 
 

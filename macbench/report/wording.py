@@ -189,7 +189,7 @@ def _context(context: Context, who: str) -> Said:
     if context.state == "undetermined":
         return Said(f"{who} has no valid RULER-style score at the shortest length tried.")
     if context.state == "absent":
-        return Said(f"{who} is below RULER's bar of {context.bar:.1%} even at the shortest length tried.")
+        return Said(f"{who} scored below RULER's bar of {context.bar:.1%} even at the shortest length tried.")
     sentence = f"{who} keeps a RULER-style score above {context.bar:.1%} up to {context.tokens:,} tokens."
     return Said(sentence, (Tile(f"{context.tokens:,}", "tokens of effective context"),))
 
